@@ -1,0 +1,97 @@
+"""The wrapper that stands between every server and its service: who may call, how often, and with what."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from a2a_grpc.errors import PermissionDeniedError, ResourceExhaustedError, UnauthenticatedError
+from a2a_grpc.limits import Limits
+from a2a_grpc.service import ANONYMOUS, A2AService, AnyOperation, Call, Caller, Dispatcher, Stream
+from a2a_grpc.validation import RULES
+
+Authenticate = Callable[[Call], Awaitable[Caller]]
+"""Names the caller, or raises `UnauthenticatedError`."""
+
+
+def require_scopes(caller: Caller, scopes: frozenset[str], purpose: str) -> None:
+    if missing := scopes - caller.scopes:
+        raise PermissionDeniedError(f"{purpose} needs the scope {', '.join(sorted(missing))}")
+
+
+class Guarded(Dispatcher):
+    """Authenticates, checks scopes and limits, and validates, in that order."""
+
+    def __init__(
+        self,
+        service: A2AService,
+        limits: Limits,
+        authenticate: Authenticate | None = None,
+        scopes: Mapping[str, frozenset[str]] | None = None,
+    ) -> None:
+        self._service = service
+        self._limits = limits
+        self._authenticate = authenticate
+        self._scopes = scopes or {}
+        self._streams: Counter[str] = Counter()
+        self._calls: dict[str, int] = {}
+        self._second = 0
+
+    async def identify(self, call: Call) -> None:
+        """Sets `call.caller`. A server calls this early, so as not to read a stranger's request."""
+        if self._authenticate and call.caller is ANONYMOUS:
+            call.caller = await self._authenticate(call)
+
+    def _admit(self, operation: AnyOperation, request: Any, call: Call) -> str:
+        who = call.caller.name or call.peer
+        # Fixed one-second windows need no state that outlives them.
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._calls = second, {}
+        calls = self._calls[who] = self._calls.get(who, 0) + 1
+        if calls > self._limits.max_rate:
+            raise ResourceExhaustedError.past("max_rate", self._limits.max_rate, "too many calls in a second")
+        if scopes := self._scopes.get(operation.name):
+            require_scopes(call.caller, scopes, operation.name)
+        RULES[operation](request, self._limits)
+        return who
+
+    async def unary(self, operation: AnyOperation, request: Any, call: Call) -> Any:
+        await self.identify(call)
+        self._admit(operation, request, call)
+        return await operation.on(self._service, request, call)
+
+    async def stream(self, operation: AnyOperation, request: Any, call: Call) -> Stream:
+        await self.identify(call)
+        who = self._admit(operation, request, call)
+        if self._streams[who] >= self._limits.max_streams:
+            raise ResourceExhaustedError.past(
+                "max_streams", self._limits.max_streams, "too many open streams"
+            )
+        events = operation.on(self._service, request, call)
+        if call.caller.expires is not None:
+            events = _until(call.caller.expires, events)
+        self._streams[who] += 1
+        try:
+            async for event in events:
+                yield event
+        finally:
+            self._streams[who] -= 1
+            if not self._streams[who]:
+                del self._streams[who]
+            await events.aclose()
+
+
+async def _until(expires: float, events: Stream) -> Stream:
+    async with aclosing(events):
+        while (left := expires - time.time()) > 0:
+            try:
+                async with asyncio.timeout(left):
+                    event = await anext(events, None)
+            except TimeoutError:
+                break
+            if event is None:
+                return
+            yield event
+    raise UnauthenticatedError("the token has expired; subscribe again with a new one")

@@ -1,0 +1,26 @@
+"""Where tasks are kept: memory, SQLite or PostgreSQL behind one interface."""
+
+from a2a_grpc.errors import SetupError
+from a2a_grpc.store.base import Store
+
+
+async def open_store(url: str) -> Store:
+    """Opens `memory`, `sqlite:PATH` or `postgresql://…`."""
+    if url == "memory":
+        from a2a_grpc.store.memory import MemoryStore
+
+        return MemoryStore()
+    if url.startswith("sqlite:"):
+        from a2a_grpc.store.sqlite import SqliteStore
+
+        return await SqliteStore.open(url.removeprefix("sqlite:"))
+    if url.startswith(("postgresql://", "postgres://")):
+        try:
+            from a2a_grpc.store.postgres import PostgresStore
+        except ModuleNotFoundError as error:
+            raise SetupError(
+                f"PostgreSQL needs {error.name}: install a2a-grpc with its `postgres` extra"
+            ) from None
+        return await PostgresStore.open(url)
+    # The rest of the URL may hold a password.
+    raise SetupError(f"unknown store {url.partition(':')[0]!r}: use memory, sqlite:PATH or postgresql://…")

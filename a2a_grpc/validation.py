@@ -1,0 +1,137 @@
+"""What makes a request valid, whichever transport brought it."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from a2a_grpc import service as s
+from a2a_grpc import types as t
+from a2a_grpc.errors import InvalidParamsError, ResourceExhaustedError
+from a2a_grpc.limits import MAX_ID_BYTES, Limits
+from a2a_grpc.values import FieldError, check_json
+
+MAX_PAGE_SIZE = 100
+_HEADER_TEXT = re.compile(r"[ -~]{0,8000}")
+_invalid = InvalidParamsError.at
+
+
+def _id(value: str, path: str, required: bool = True) -> None:
+    if required and not value:
+        raise _invalid(path, "is required")
+    if len(value) > MAX_ID_BYTES // 4 and len(value.encode()) > MAX_ID_BYTES:
+        raise _invalid(path, f"is too long: the limit is {MAX_ID_BYTES} bytes")
+
+
+def _json(owner: Any, field: str, path: str) -> None:
+    try:
+        check_json(getattr(owner, field))
+    except FieldError as error:
+        raise _invalid(path + error.within(field).path, error.problem) from None
+
+
+def _history_length(owner: Any, path: str = "") -> None:
+    if owner.history_length < 0:
+        raise _invalid(path + "historyLength", "cannot be negative")
+
+
+def _push_config(config: s.PushConfig, path: str) -> None:
+    _id(config.id, path + "id", required=False)
+    if not config.url:
+        raise _invalid(path + "url", "is required")
+    if config.authentication.credentials and not config.authentication.scheme:
+        raise _invalid(path + "authentication.scheme", "is required")
+    for name, value in (
+        ("token", config.token),
+        ("authentication.scheme", config.authentication.scheme),
+        ("authentication.credentials", config.authentication.credentials),
+    ):
+        if not _HEADER_TEXT.fullmatch(value):
+            raise _invalid(
+                path + name, "goes into a header, so it must be at most 8,000 printable ASCII characters"
+            )
+
+
+def _send(request: t.SendMessageRequest, limits: Limits) -> None:
+    if not request.HasField("message"):
+        raise _invalid("message", "is required")
+    message = request.message
+    _id(message.message_id, "message.messageId")
+    _id(message.task_id, "message.taskId", required=False)
+    _id(message.context_id, "message.contextId", required=False)
+    if message.role not in (t.ROLE_USER, t.ROLE_AGENT):
+        raise _invalid("message.role", "is required; a caller's is ROLE_USER")
+    parts = message.parts
+    if not parts:
+        raise _invalid("message.parts", "needs at least one part")
+    if len(parts) > limits.max_parts:
+        raise ResourceExhaustedError.past("max_parts", limits.max_parts, "message.parts has too many parts")
+    for index, part in enumerate(parts):
+        kind = part.WhichOneof("content")
+        if kind is None or (kind == "url" and not part.url):
+            raise _invalid(f"message.parts[{index}]", "is empty; it needs text, raw, url or data")
+        if kind == "data":
+            _json(part, "data", f"message.parts[{index}].")
+        if part.HasField("metadata"):
+            _json(part, "metadata", f"message.parts[{index}].")
+    if message.HasField("metadata"):
+        _json(message, "metadata", "message.")
+    if request.HasField("metadata"):
+        _json(request, "metadata", "")
+    if request.HasField("configuration"):
+        _history_length(request.configuration, "configuration.")
+        if request.configuration.HasField("task_push_notification_config"):
+            config = request.configuration.task_push_notification_config
+            _push_config(config, "configuration.taskPushNotificationConfig.")
+
+
+def _get(request: t.GetTaskRequest, _: Limits) -> None:
+    _id(request.id, "id")
+    _history_length(request)
+
+
+def _list(request: t.ListTasksRequest, _: Limits) -> None:
+    _id(request.context_id, "contextId", required=False)
+    _history_length(request)
+    if request.HasField("page_size") and not 1 <= request.page_size <= MAX_PAGE_SIZE:
+        raise _invalid("pageSize", f"must be from 1 to {MAX_PAGE_SIZE}")
+    if request.status not in t.TaskState.values():
+        raise _invalid("status", f"{request.status} is not a task state")
+    after = request.status_timestamp_after
+    if not (-62135596800 <= after.seconds <= 253402300799 and 0 <= after.nanos < 10**9):
+        raise _invalid("statusTimestampAfter", "must lie in the years 1 to 9999")
+
+
+def _cancel(request: t.CancelTaskRequest, _: Limits) -> None:
+    _id(request.id, "id")
+    _json(request, "metadata", "")
+
+
+def _create_push(request: s.PushConfig, _: Limits) -> None:
+    _id(request.task_id, "taskId")
+    _push_config(request, "")
+
+
+def _one_push(request: Any, _: Limits) -> None:
+    _id(request.task_id, "taskId")
+    _id(request.id, "id")
+
+
+def _list_push(request: t.ListTaskPushNotificationConfigsRequest, _: Limits) -> None:
+    _id(request.task_id, "taskId")
+    if request.page_size < 0:
+        raise _invalid("pageSize", "cannot be negative")
+
+
+RULES: dict[s.AnyOperation, Callable[[Any, Limits], None]] = {
+    s.SEND: _send,
+    s.STREAM: _send,
+    s.GET: _get,
+    s.LIST: _list,
+    s.CANCEL: _cancel,
+    s.SUBSCRIBE: lambda request, _: _id(request.id, "id"),
+    s.CREATE_PUSH: _create_push,
+    s.GET_PUSH: _one_push,
+    s.LIST_PUSH: _list_push,
+    s.DELETE_PUSH: _one_push,
+    s.EXTENDED_CARD: lambda request, _: None,
+}

@@ -1,0 +1,157 @@
+"""Plain Python values to and from protobuf's Value, Struct and Part."""
+
+import logging
+import math
+import os
+import time
+from typing import Any, Self
+
+from google.protobuf.struct_pb2 import Struct, Value
+
+from a2a_grpc import types as t
+from a2a_grpc.limits import MAX_NESTING
+
+logger = logging.getLogger("a2a_grpc")
+TOO_DEEP = f"nested too deeply: the limit is {MAX_NESTING} levels"
+
+
+class FieldError(ValueError):
+    """A wrong value. Its path is put together as the error unwinds, so correct input pays nothing."""
+
+    def __init__(self, problem: str, path: str = "") -> None:
+        self.problem = problem
+        self.path = path
+
+    def within(self, step: str | int) -> Self:
+        separator = "." if self.path and self.path[0] != "[" else ""
+        if isinstance(step, int):
+            step = f"[{step}]"
+        elif not (step.isprintable() and 0 < len(step) <= 60):
+            step = f"[{step[:60]!r}]"
+        self.path = f"{step}{separator}{self.path}"
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.problem}" if self.path else self.problem
+
+
+def new_id() -> str:
+    """A version 7 UUID. Ids that rise with time keep a store's indexes cheap to append to."""
+    now, rest = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    return f"{now[:8]}-{now[8:]}-7{rest[:3]}-a{rest[3:6]}-{rest[6:]}"
+
+
+def fill_struct(struct: Struct, data: Any, exact: bool, depth: int = 1) -> None:
+    """With `exact`, an integer that no double holds is refused; without, it becomes a string."""
+    if not isinstance(data, dict):
+        raise FieldError("must be an object")
+    if depth > MAX_NESTING:
+        raise FieldError(TOO_DEEP)
+    struct.SetInParent()
+    fields = struct.fields
+    for key, item in data.items():
+        if not isinstance(key, str):
+            raise FieldError(f"keys must be strings, not {type(key).__name__}")
+        try:
+            fill_value(fields[key], item, exact, depth + 1)
+        except FieldError as error:
+            raise error.within(key) from None
+
+
+def fill_value(value: Value, data: Any, exact: bool, depth: int = 1) -> None:
+    if isinstance(data, str):
+        value.string_value = data
+    elif isinstance(data, bool):
+        value.bool_value = data
+    elif isinstance(data, int):
+        if data.bit_length() <= 53 or (data.bit_length() < 1024 and float(data) == data):
+            value.number_value = data
+        elif exact:
+            raise FieldError(f"{data} cannot be held exactly; send it as a string")
+        else:
+            logger.warning("an integer in an agent's reply does not fit a double, so it is sent as a string")
+            value.string_value = str(data)
+    elif isinstance(data, dict):
+        fill_struct(value.struct_value, data, exact, depth)
+    elif data is None:
+        value.null_value = 0  # type: ignore[assignment]
+    elif isinstance(data, float):
+        if not math.isfinite(data):
+            raise FieldError(f"{data} is not a JSON number")
+        value.number_value = data
+    elif isinstance(data, list | tuple):
+        if depth > MAX_NESTING:
+            raise FieldError(TOO_DEEP)
+        value.list_value.SetInParent()
+        add = value.list_value.values.add
+        for index, item in enumerate(data):
+            try:
+                fill_value(add(), item, exact, depth + 1)
+            except FieldError as error:
+                raise error.within(index) from None
+    else:
+        raise FieldError(f"a {type(data).__name__} is not a JSON value")
+
+
+def read_struct(struct: Struct) -> dict[str, Any]:
+    fields = struct.fields
+    return {key: read_value(fields[key]) for key in fields}
+
+
+def read_value(value: Value) -> Any:
+    """Whole numbers come back as `int`, as far as 64 bits go."""
+    kind = value.WhichOneof("kind")
+    if kind == "string_value":
+        return value.string_value
+    if kind == "number_value":
+        number = value.number_value
+        return int(number) if number.is_integer() and -(2**63) <= number < 2**64 else number
+    if kind == "struct_value":
+        return read_struct(value.struct_value)
+    if kind == "list_value":
+        return [read_value(item) for item in value.list_value.values]
+    return value.bool_value if kind == "bool_value" else None
+
+
+def check_json(data: Struct | Value, depth: int = 1) -> None:
+    """Refuses what protobuf can hold but JSON, or a task wrapped around it, cannot."""
+    members: Any
+    if isinstance(data, Struct):
+        members = data.fields.items()
+    else:
+        kind = data.WhichOneof("kind")
+        if kind == "struct_value":
+            members = data.struct_value.fields.items()
+        elif kind == "list_value":
+            members = enumerate(data.list_value.values)
+        elif kind == "number_value" and not math.isfinite(data.number_value):
+            raise FieldError(f"{data.number_value} is not a JSON number")
+        else:
+            return
+    if depth > MAX_NESTING:
+        raise FieldError(TOO_DEEP)
+    for step, item in members:
+        try:
+            check_json(item, depth + 1)
+        except FieldError as error:
+            raise error.within(step) from None
+
+
+def fill_part(part: t.Part, content: object, exact: bool = False) -> None:
+    """`str` is text, `bytes` a file, a `Part` itself; pydantic models and JSON values are data."""
+    if isinstance(content, str):
+        part.text = content
+    elif isinstance(content, t.Part):
+        if content.WhichOneof("content") is None:
+            raise FieldError("a part needs text, raw, url or data")
+        part.CopyFrom(content)
+    elif isinstance(content, bytes | bytearray | memoryview):
+        part.raw = bytes(content)
+    elif dump := getattr(content, "model_dump", None):
+        fill_value(part.data, dump(mode="json", by_alias=True), exact)
+    else:
+        fill_value(part.data, content, exact)
+
+
+def text_of(parts: Any, separator: str = "\n") -> str:
+    return separator.join([part.text for part in parts if part.HasField("text")])
