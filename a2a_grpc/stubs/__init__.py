@@ -1,0 +1,1 @@
+"""The machinery of `a2a-grpc stubs`. The command is the public interface; nothing here is."""

@@ -1,0 +1,146 @@
+"""One run of the command: what was asked for, and the tools to make it with."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import jinja2
+
+from a2a_grpc.errors import SetupError
+
+HERE = Path(__file__).parent
+# A wheel carries a copy of proto/; an editable install reads the checkout's.
+PROTO = HERE / "proto" if (HERE / "proto").is_dir() else HERE.parents[1] / "proto"
+
+# Generators and the runtimes that their output needs. The tests build every project with these.
+VERSIONS = {
+    # Generated Python needs a protobuf as new as its generator's, so an older one suits more people.
+    "grpcio_tools": "1.76.0" if sys.version_info < (3, 15) else "1.86.0",
+    "python_protobuf": "6.31.1" if sys.version_info < (3, 15) else "7.37.1",
+    "mypy_protobuf": "5.1.0",
+    "go": "1.25.0",
+    "go_grpc": "v1.84.0",
+    "go_protobuf": "v1.36.12",
+    "protoc_gen_go_grpc": "v1.6.2",
+    # The last of each that supports Node 20.
+    "protobuf_es": "2.13.0",
+    "connect_es": "2.1.2",
+    "typescript": "7.0.2",
+    "java_grpc": "1.85.1",
+    "java_protobuf": "4.36.2",
+    "maven_dependency_plugin": "3.11.0",
+    "prost": "0.14.6",
+    "tonic": "0.14.11",
+}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    version: str
+    tag: str
+    proto_package: str
+
+    @property
+    def file(self) -> str:
+        return self.proto_package.replace(".", "/") + "/a2a.proto"
+
+
+PROTOCOLS = {"1.0": Protocol("1.0", "v1", "lf.a2a.v1"), "0.3": Protocol("0.3", "v03", "a2a.v1")}
+
+
+@dataclass(frozen=True)
+class Job:
+    language: str
+    protocol: Protocol
+    package: str
+    work: Path
+    cache: Path
+    say: Callable[[str], None]
+
+    @property
+    def project(self) -> Path:
+        """Where the output grows. The user's folder is not touched until all of it exists."""
+        return self.work / "project"
+
+    def stage(self, text: str | None = None, name: str | None = None) -> Path:
+        """Makes a folder that holds just the chosen proto, or this variant of it."""
+        write(self.work / "proto" / (name or self.protocol.file), text or self.source())
+        return self.work / "proto"
+
+    def source(self) -> str:
+        return (PROTO / self.protocol.file).read_text("utf-8")
+
+    def render(self, folder: str, into: Path) -> None:
+        """Fills in a folder of templates, the names of its files included."""
+        environment = jinja2.Environment(
+            undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True, lstrip_blocks=True
+        )
+        values = {
+            "package": self.package,
+            "protocol": self.protocol,
+            "v1": self.protocol.version == "1.0",
+            "versions": VERSIONS,
+        }
+        root = HERE / "templates" / folder
+        for template in root.rglob("*.j2"):
+            name = template.relative_to(root).with_suffix("").as_posix()
+            text = environment.from_string(template.read_text("utf-8")).render(values)
+            write(into / name.replace("PACKAGE", self.package.replace(".", "/")), text)
+
+    def generator(self, pins: list[str], install: Callable[[Path], None]) -> Path:
+        """The cache folder that holds these pinned tools, which `install` fills on first use."""
+        key = hashlib.sha256(repr([pins, sysconfig.get_platform()]).encode()).hexdigest()[:12]
+        home = self.cache / f"{self.language}-{key}"
+        if not (home / "complete").exists():
+            self.cache.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(f"{home}.lock"):
+                if not (home / "complete").exists():
+                    self.say(f"Installing the {self.language} generator into {home}")
+                    shutil.rmtree(home, ignore_errors=True)  # What an interrupted run left.
+                    home.mkdir()
+                    install(home)
+                    (home / "complete").touch()
+        return home
+
+    def buf(self, *arguments: str | Path) -> None:
+        # The environment that we are installed in need not be on PATH.
+        folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", "")]
+        if not (buf := shutil.which("buf", path=os.pathsep.join(folders))):
+            raise SetupError("stub generation needs buf: pip install 'a2a-grpc[stubs]'")
+        self.run(buf, *arguments)
+
+    def run(self, program: str | Path, *arguments: str | Path, cwd: Path | None = None, **env: str) -> None:
+        command = [shutil.which(str(program)) or str(program), *map(str, arguments)]
+        result = subprocess.run(
+            command,
+            cwd=cwd or self.work,
+            env=os.environ | env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if result.returncode:
+            log = self.cache / f"{self.language}-failure.log"
+            write(log, f"{' '.join(command)}\n{result.stdout}")
+            raise SetupError(f"{Path(program).name} failed: {_cause(result.stdout)} (full output in {log})")
+
+
+def _cause(output: str) -> str:
+    """The line most likely to say why: tools that label their errors follow them with advice."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()] or ["no output"]
+    labelled = (line for line in lines if line.lower().lstrip("[").startswith(("error", "npm error")))
+    return next(labelled, lines[-1])[:300]
+
+
+def write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8", newline="\n")
