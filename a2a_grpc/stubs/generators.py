@@ -96,8 +96,8 @@ def typescript(job: Job) -> None:
     home = job.generator([pin], lambda home: job.run("npm", "install", "--prefix", home, pin, cwd=home))
     protos = job.stage()
     job.render("error-info", protos)
-    plugin = ["node", home / "node_modules/@bufbuild/protoc-gen-es/bin/protoc-gen-es"]
-    _generate(job, protos, "src/gen", ["target=ts", "import_extension=js"], plugin)
+    plugin = home / "node_modules/@bufbuild/protoc-gen-es/bin/protoc-gen-es"
+    _generate(job, protos, "src/gen", ["target=ts", "import_extension=js"], ["node", plugin])
 
 
 def java(job: Job) -> None:

@@ -77,10 +77,10 @@ LANGUAGES = {
             "{proto_package}",
             DOTTED,
             "com.acme.a2a",
-            "_ abstract assert boolean break byte case catch char class const continue default do double else "
+            "abstract assert boolean break byte case catch char class const continue default do double else "
             "enum extends false final finally float for goto if implements import instanceof int interface "
             "long native new null package private protected public return short static strictfp super "
-            "switch synchronized this throw throws transient true try void volatile while",
+            "switch synchronized this throw throws transient true try void volatile while _",
             "java",
         ),
         {"java": "JDK 17 or newer from https://adoptium.net", "mvn": "Maven from https://maven.apache.org"},
