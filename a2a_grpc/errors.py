@@ -26,6 +26,8 @@ class A2AError(Exception):
     http_status = 500
     reason: ClassVar[str] = "AGENT_ERROR"
     domain: ClassVar[str] = _OURS
+    typed = False
+    """A peer named this error with an ErrorInfo, as A2A 1.0 asks."""
 
     def __init_subclass__(cls, row: tuple[int, str, int] | None = None, domain: str = _PROTOCOL) -> None:
         if row:
@@ -52,7 +54,7 @@ class A2AError(Exception):
         return [info, *self.details]
 
 
-_KINDS: list[type[A2AError]] = []
+_KINDS: list[type[A2AError]] = [A2AError]
 
 
 # Where kinds share a code or a status and nothing else tells them apart, the first one here wins.
@@ -156,15 +158,17 @@ def restore(
     metadata: dict[str, str] = {}
     for info in rest:
         if info.get("@type") == ERROR_INFO and info.get("domain") in (_PROTOCOL, _OURS):
-            kind = next((k for k in (*_KINDS, A2AError) if k.reason == info.get("reason")), None)
+            kind = next((k for k in _KINDS if k.reason == info.get("reason")), None)
             if kind:
                 rest.remove(info)
                 if isinstance(info.get("metadata"), dict):
                     metadata = {key: str(value) for key, value in info["metadata"].items()}
                 break
+    typed = kind is not None
     if kind is None:
         kind = next((k for k in _KINDS if k.code == code or (code is None and k.status == status)), A2AError)
     error = kind(message, metadata=metadata, details=rest)
+    error.typed = typed
     if kind is A2AError:
         carried = error.metadata.pop("code", "")
         error.code = code or (int(carried) if re.fullmatch(r"-?[0-9]{1,10}", carried) else error.code)

@@ -45,7 +45,7 @@ class Guarded(Dispatcher):
             call.caller = await self._authenticate(call)
 
     def _admit(self, operation: AnyOperation, request: Any, call: Call) -> str:
-        who = call.caller.name or call.peer
+        who = f"{call.caller.scheme} {call.caller.name}" if call.caller.name else call.peer
         # Fixed one-second windows need no state that outlives them.
         if (second := int(time.monotonic())) != self._second:
             self._second, self._calls = second, {}
@@ -66,9 +66,7 @@ class Guarded(Dispatcher):
         await self.identify(call)
         who = self._admit(operation, request, call)
         if self._streams[who] >= self._limits.max_streams:
-            raise ResourceExhaustedError.past(
-                "max_streams", self._limits.max_streams, "too many open streams"
-            )
+            raise ResourceExhaustedError.past("max_streams", self._limits.max_streams, "too many open streams")
         events = operation.on(self._service, request, call)
         if call.caller.expires is not None:
             events = _until(call.caller.expires, events)

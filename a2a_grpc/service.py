@@ -11,7 +11,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
 from a2a_grpc import types as t
-from a2a_grpc.errors import VersionNotSupportedError
+from a2a_grpc.errors import InvalidRequestError, VersionNotSupportedError
 
 Stream = AsyncGenerator[t.StreamResponse, None]
 PushConfig = t.TaskPushNotificationConfig
@@ -19,10 +19,12 @@ PushConfig = t.TaskPushNotificationConfig
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """Who is calling. Callers with the same name share their tasks; the anonymous one has no name."""
+    """Who is calling. Callers with the same name and scheme share their tasks; the anonymous one has no name."""
 
     name: str = ""
     scopes: frozenset[str] = frozenset()
+    scheme: str = ""
+    """What vouches for the name: "api-key", "certificate", a token's issuer, or a hook's own word."""
     expires: float | None = None
     """When the credential stops being valid, in seconds since the epoch."""
     claims: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
@@ -49,6 +51,8 @@ class Call:
     transport: str = "local"
     peer: str = ""
     """The caller's IP address."""
+    origin: str = ""
+    """The base URL at which an HTTP caller reached us."""
     certificate: bytes = field(default=b"", repr=False)
     """The caller's verified TLS certificate, as DER."""
     new_task_id: str = ""
@@ -68,30 +72,37 @@ def extension_header(version: str) -> str:
     return "a2a-extensions" if version == "1.0" else "x-a2a-extensions"
 
 
+def outgoing_headers(call: Call, version: str) -> dict[str, str]:
+    """What a client sends for a call: its headers, its extensions and the version spoken."""
+    headers = dict(call.headers)
+    if call.extensions:
+        headers["a2a-extensions"] = headers[extension_header(version)] = ",".join(call.extensions)
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise InvalidRequestError(f"the header {name} must be printable ASCII")
+    if version == "1.0":
+        headers["a2a-version"] = version
+    return headers
+
+
 def check_version(asked: str, *served: str) -> str:
     """Returns `Major.Minor` of a caller's `A2A-Version`, if it is among those served."""
     version = ".".join(asked.strip().split(".")[:2])
     if version not in served:
-        raise VersionNotSupportedError(
-            f"A2A-Version {asked[:20]!r} is not served here; use {' or '.join(served)}"
-        )
+        raise VersionNotSupportedError(f"A2A-Version {asked[:20]!r} is not served here; use {' or '.join(served)}")
     return version
 
 
 class A2AService(Protocol):
     """The eleven operations of A2A 1.0. Each raises an `A2AError` when it fails."""
 
-    def send_message(
-        self, request: t.SendMessageRequest, call: Call, /
-    ) -> Awaitable[t.SendMessageResponse]: ...
+    def send_message(self, request: t.SendMessageRequest, call: Call, /) -> Awaitable[t.SendMessageResponse]: ...
     def send_streaming_message(self, request: t.SendMessageRequest, call: Call, /) -> Stream: ...
     def get_task(self, request: t.GetTaskRequest, call: Call, /) -> Awaitable[t.Task]: ...
     def list_tasks(self, request: t.ListTasksRequest, call: Call, /) -> Awaitable[t.ListTasksResponse]: ...
     def cancel_task(self, request: t.CancelTaskRequest, call: Call, /) -> Awaitable[t.Task]: ...
     def subscribe_to_task(self, request: t.SubscribeToTaskRequest, call: Call, /) -> Stream: ...
-    def create_task_push_notification_config(
-        self, request: PushConfig, call: Call, /
-    ) -> Awaitable[PushConfig]: ...
+    def create_task_push_notification_config(self, request: PushConfig, call: Call, /) -> Awaitable[PushConfig]: ...
     def get_task_push_notification_config(
         self, request: t.GetTaskPushNotificationConfigRequest, call: Call, /
     ) -> Awaitable[PushConfig]: ...
@@ -177,9 +188,7 @@ DELETE_PUSH = _unary(
     Empty,
     f"DELETE {_CONFIGS}/{{id}}",
 )
-EXTENDED_CARD = _unary(
-    "GetExtendedAgentCard", t.GetExtendedAgentCardRequest, t.AgentCard, "GET /extendedAgentCard"
-)
+EXTENDED_CARD = _unary("GetExtendedAgentCard", t.GetExtendedAgentCardRequest, t.AgentCard, "GET /extendedAgentCard")
 PUSH_OPERATIONS: tuple[AnyOperation, ...] = (CREATE_PUSH, GET_PUSH, LIST_PUSH, DELETE_PUSH)
 
 

@@ -46,9 +46,7 @@ def _push_config(config: s.PushConfig, path: str) -> None:
         ("authentication.credentials", config.authentication.credentials),
     ):
         if not _HEADER_TEXT.fullmatch(value):
-            raise _invalid(
-                path + name, "goes into a header, so it must be at most 8,000 printable ASCII characters"
-            )
+            raise _invalid(path + name, "goes into a header, so it must be at most 8,000 printable ASCII characters")
 
 
 def _send(request: t.SendMessageRequest, limits: Limits) -> None:

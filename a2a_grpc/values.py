@@ -1,5 +1,6 @@
 """Plain Python values to and from protobuf's Value, Struct and Part."""
 
+import hashlib
 import logging
 import math
 import os
@@ -39,6 +40,12 @@ def new_id() -> str:
     """A version 7 UUID. Ids that rise with time keep a store's indexes cheap to append to."""
     now, rest = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
     return f"{now[:8]}-{now[8:]}-7{rest[:3]}-a{rest[3:6]}-{rest[6:]}"
+
+
+def digest(*items: str | bytes) -> str:
+    """A stable 128-bit name for a sequence of values. Stores hold these, so it can never change."""
+    encoded = [item.encode(errors="replace") if isinstance(item, str) else item for item in items]
+    return hashlib.sha256(b"".join(b"%d:%b" % (len(item), item) for item in encoded)).hexdigest()[:32]
 
 
 def fill_struct(struct: Struct, data: Any, exact: bool, depth: int = 1) -> None:

@@ -18,9 +18,7 @@ async def open_store(url: str) -> Store:
         try:
             from a2a_grpc.store.postgres import PostgresStore
         except ModuleNotFoundError as error:
-            raise SetupError(
-                f"PostgreSQL needs {error.name}: install a2a-grpc with its `postgres` extra"
-            ) from None
+            raise SetupError(f"PostgreSQL needs {error.name}: install a2a-grpc with its `postgres` extra") from None
         return await PostgresStore.open(url)
     # The rest of the URL may hold a password.
     raise SetupError(f"unknown store {url.partition(':')[0]!r}: use memory, sqlite:PATH or postgresql://…")

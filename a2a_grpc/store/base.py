@@ -10,9 +10,7 @@ from a2a_grpc import types as t
 Key = tuple[str, str]
 """A task's owner and id. With the owner in the key, nobody can even name another's task."""
 
-FINISHED = frozenset(
-    {t.TASK_STATE_COMPLETED, t.TASK_STATE_FAILED, t.TASK_STATE_CANCELED, t.TASK_STATE_REJECTED}
-)
+FINISHED = frozenset({t.TASK_STATE_COMPLETED, t.TASK_STATE_FAILED, t.TASK_STATE_CANCELED, t.TASK_STATE_REJECTED})
 
 
 class Webhook(NamedTuple):
@@ -83,10 +81,8 @@ class Store(Protocol):
     def append(self, write: Write) -> asyncio.Future[bool]:
         """Commits a write, or fails with `Conflict`. True if a webhook is now owed events."""
 
-    async def load(self, key: Key) -> Record | None: ...
-
-    async def events(self, key: Key, after: int) -> list[bytes]:
-        """The events that follow a version."""
+    async def load(self, key: Key, after: int | None = None) -> Record | None:
+        """Reads a task or, for a reader that has it up to the version `after`, only the later events."""
 
     async def find(self, query: Query) -> tuple[list[tuple[int, str]], int]:
         """A page of `(updated, id)`, greatest first, and the number of matches on all pages."""

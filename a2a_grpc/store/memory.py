@@ -22,9 +22,6 @@ class _Row:
     size: int = 0
     events: list[bytes] = field(default_factory=list)
 
-    def after(self, version: int) -> list[bytes]:
-        return self.events[max(len(self.events) - (self.version - version), 0) :]
-
 
 class MemoryStore:
     """Keeps the latest finished tasks, up to a count and a size, and every unfinished one."""
@@ -75,12 +72,11 @@ class MemoryStore:
         for id in self._webhooks.pop(key, ()):
             self._owed.discard((key, id))
 
-    async def load(self, key: Key) -> Record | None:
-        row = self._rows.get(key)
-        return Record(row.snapshot, row.after(row.snapshot_version), row.version, row.notes) if row else None
-
-    async def events(self, key: Key, after: int) -> list[bytes]:
-        return self._rows[key].after(after) if key in self._rows else []
+    async def load(self, key: Key, after: int | None = None) -> Record | None:
+        if (row := self._rows.get(key)) is None:
+            return None
+        snapshot, base = (row.snapshot, row.snapshot_version) if after is None else (None, after)
+        return Record(snapshot, row.events[max(len(row.events) - (row.version - base), 0) :], row.version, row.notes)
 
     async def find(self, query: Query) -> tuple[list[tuple[int, str]], int]:
         matches = [
@@ -113,9 +109,7 @@ class MemoryStore:
 
     def _put(self, webhook: Webhook) -> None:
         webhooks = self._webhooks.setdefault(webhook.key, {})
-        webhook = webhooks[webhook.id] = webhook._replace(
-            delivered=webhooks.get(webhook.id, webhook).delivered
-        )
+        webhook = webhooks[webhook.id] = webhook._replace(delivered=webhooks.get(webhook.id, webhook).delivered)
         if webhook.delivered < self._rows[webhook.key].version:
             self._owed.add((webhook.key, webhook.id))
 

@@ -29,9 +29,7 @@ logger = logging.getLogger("a2a_grpc")
 T = TypeVar("T")
 Db = sqlite3.Connection
 _ROW = "(SELECT row FROM tasks WHERE owner = ? AND id = ?)"
-_WEBHOOKS = (
-    "SELECT owner, tasks.id, w.id, generation, config, delivered FROM webhooks w JOIN tasks ON row = task"
-)
+_WEBHOOKS = "SELECT owner, tasks.id, w.id, generation, config, delivered FROM webhooks w JOIN tasks ON row = task"
 
 
 class SqliteStore:
@@ -87,9 +85,7 @@ class SqliteStore:
             write.notes,
         )
         if write.after:
-            found = db.execute(
-                "SELECT row, version FROM tasks WHERE owner = ? AND id = ?", write.key
-            ).fetchone()
+            found = db.execute("SELECT row, version FROM tasks WHERE owner = ? AND id = ?", write.key).fetchone()
             if not found or found[1] != write.after:
                 return Conflict()
             row = found[0]
@@ -114,22 +110,21 @@ class SqliteStore:
             _put_webhook(write.webhook, db)
         return db.execute("UPDATE webhooks SET owed = 1 WHERE task = ?", (row,)).rowcount > 0
 
-    async def load(self, key: Key) -> Record | None:
+    async def load(self, key: Key, after: int | None = None) -> Record | None:
         def job(db: Db) -> Record | None:
             found = db.execute(
-                "SELECT tasks.version, notes, coalesce(snapshots.version, 0), data "
-                "FROM tasks LEFT JOIN snapshots ON task = row WHERE owner = ? AND id = ?",
-                key,
+                "SELECT row, tasks.version, notes, coalesce(?1, snapshots.version, 0), data FROM tasks "
+                "LEFT JOIN snapshots ON task = row AND ?1 IS NULL WHERE owner = ?2 AND id = ?3",
+                (after, *key),
             ).fetchone()
             if not found:
                 return None
-            version, notes, base, snapshot = found
-            return Record(snapshot, _events(key, base, db) if base < version else [], version, notes)
+            row, version, notes, base, snapshot = found
+            tail = "SELECT version, data FROM events WHERE task = ? AND version > ? ORDER BY version"
+            events = unpack(db.execute(tail, (row, base)), base) if base < version else []
+            return Record(snapshot, events, version, notes)
 
         return await self._read(job)
-
-    async def events(self, key: Key, after: int) -> list[bytes]:
-        return await self._read(partial(_events, key, after))
 
     async def find(self, query: Query) -> tuple[list[tuple[int, str]], int]:
         filters = {
@@ -142,11 +137,7 @@ class SqliteStore:
         values = [value for value in filters.values() if value is not None]
         # Without statistics, SQLite would as soon scan a state's million tasks as a context's few.
         table = "tasks INDEXED BY tasks_by_context" if query.context_id else "tasks"
-        count = (
-            f"count(*) FROM {table}"
-            if query.context_id or query.since is not None
-            else "total(n) FROM totals"
-        )
+        count = f"count(*) FROM {table}" if query.context_id or query.since is not None else "total(n) FROM totals"
 
         def job(db: Db) -> tuple[list[tuple[int, str]], int]:
             page = db.execute(
@@ -212,9 +203,7 @@ class SqliteStore:
                 (delivered, None if release else self._run, delivered, *name, self._run),
             ).rowcount:
                 return None
-            return _webhook(
-                db.execute(f"{_WEBHOOKS} WHERE owner = ? AND tasks.id = ? AND w.id = ?", name).fetchone()
-            )
+            return _webhook(db.execute(f"{_WEBHOOKS} WHERE owner = ? AND tasks.id = ? AND w.id = ?", name).fetchone())
 
         return await self._write(job)
 
@@ -223,11 +212,6 @@ class SqliteStore:
         for _, thread in (self._reader, self._writer):
             thread.shutdown()
         self._files.close()
-
-
-def _events(key: Key, after: int, db: Db) -> list[bytes]:
-    sql = f"SELECT version, data FROM events WHERE task = {_ROW} AND version > ? ORDER BY version"
-    return unpack(db.execute(sql, (*key, after)), after)
 
 
 def _webhook(row: Any) -> Webhook:

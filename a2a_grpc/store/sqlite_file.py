@@ -58,9 +58,7 @@ def open_file(name: str) -> tuple[sqlite3.Connection, sqlite3.Connection, ExitSt
     with ExitStack() as stack:
 
         def connect(file: object, timeout: float) -> sqlite3.Connection:
-            connection = sqlite3.connect(
-                str(file), timeout=timeout, isolation_level=None, check_same_thread=False
-            )
+            connection = sqlite3.connect(str(file), timeout=timeout, isolation_level=None, check_same_thread=False)
             return stack.enter_context(closing(connection))
 
         try:
@@ -93,9 +91,7 @@ def _prepare(db: sqlite3.Connection, name: str) -> None:
     if tables and application != _APPLICATION_ID:
         raise SetupError(f"{name} is another program's database, not a task store")
     if format > FORMAT:
-        raise SetupError(
-            f"the store {name} has the newer format {format}; this release reads {FORMAT}, so upgrade"
-        )
+        raise SetupError(f"the store {name} has the newer format {format}; this release reads {FORMAT}, so upgrade")
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
     if not tables:
         db.executescript(_SCHEMA)

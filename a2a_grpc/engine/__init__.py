@@ -1,0 +1,1 @@
+"""Runs an executor as an `A2AService`."""

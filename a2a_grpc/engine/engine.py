@@ -1,0 +1,165 @@
+"""The eleven operations, on top of logs, the runner and the outbox."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+
+from google.protobuf.empty_pb2 import Empty
+
+from a2a_grpc import types as t
+from a2a_grpc.engine.agent import Agent
+from a2a_grpc.engine.intake import Intake, key_of
+from a2a_grpc.engine.log import Logs, TaskLog
+from a2a_grpc.engine.outbox import Notifier, Outbox
+from a2a_grpc.engine.reading import Reader
+from a2a_grpc.engine.runner import Replied, Runner
+from a2a_grpc.engine.state import (
+    FINISHED,
+    RUNNING,
+    STOPPED,
+    State,
+    cut_history,
+    state_name,
+)
+from a2a_grpc.errors import (
+    A2AError,
+    UnavailableError,
+    UnsupportedOperationError,
+)
+from a2a_grpc.limits import Limits
+from a2a_grpc.service import Call, PushConfig, Stream
+from a2a_grpc.store.base import Conflict, Store
+
+_TICK = 1.0
+
+
+class Engine:
+    """An `A2AService` that runs an agent. It expects requests that `Guarded` has validated."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        store: Store,
+        limits: Limits,
+        *,
+        notifier: Notifier | None = None,
+        retention: float | None = None,
+        on_outcome: Callable[[State, float | None], None] = lambda state, seconds: None,
+    ) -> None:
+        self._agent = agent
+        self._retention = retention
+        self._logs = Logs(store, on_outcome)
+        self._runner = Runner(self._logs, limits)
+        self._reader = Reader(self._logs, limits)
+        self._outbox = Outbox(self._logs, notifier) if notifier else None
+        self._intake = Intake(agent, self._logs, self._runner, self._reader, self._outbox)
+        self._upkeep = asyncio.create_task(self._keep_house())
+
+    async def send_message(self, request: t.SendMessageRequest, call: Call) -> t.SendMessageResponse:
+        self._agent.admit(call, request.message)
+        configuration = request.configuration
+        try:
+            log, turn, task, _ = await self._intake.begin(request, call, configuration.return_immediately)
+            if task is None:
+                task = await self._stopped(log)
+                if turn and turn._reply and task.status.state == t.TASK_STATE_COMPLETED:
+                    return t.SendMessageResponse(message=turn._reply)
+        except Replied as replied:
+            return t.SendMessageResponse(message=replied.message)
+        return t.SendMessageResponse(task=cut_history(task, configuration))
+
+    async def send_streaming_message(self, request: t.SendMessageRequest, call: Call) -> Stream:
+        self._agent.admit(call, request.message, streaming=True)
+        try:
+            log, _, task, version = await self._intake.begin(request, call, True)
+        except Replied as replied:
+            yield t.StreamResponse(message=replied.message)
+            return
+        assert task
+        yield t.StreamResponse(task=cut_history(task, request.configuration))
+        if task.status.state in RUNNING:
+            async with aclosing(self._logs.follow(log, version, STOPPED)) as events:
+                async for event in events:
+                    yield event
+
+    async def subscribe_to_task(self, request: t.SubscribeToTaskRequest, call: Call) -> Stream:
+        self._agent.admit(call, streaming=True)
+        log, task, version = await self._logs.snapshot(key_of(request.tenant, call, request.id))
+        if task.status.state in FINISHED:
+            raise UnsupportedOperationError(f"the task is already {state_name(task.status.state)}; use GetTask")
+        yield t.StreamResponse(task=task)
+        async with aclosing(self._logs.follow(log, version, FINISHED)) as events:
+            async for event in events:
+                yield event
+
+    async def get_task(self, request: t.GetTaskRequest, call: Call) -> t.Task:
+        _, task, _ = await self._logs.snapshot(key_of(request.tenant, call, request.id))
+        return cut_history(task, request)
+
+    async def list_tasks(self, request: t.ListTasksRequest, call: Call) -> t.ListTasksResponse:
+        return await self._reader.page(key_of(request.tenant, call, "")[0], request)
+
+    async def cancel_task(self, request: t.CancelTaskRequest, call: Call) -> t.Task:
+        log = await self._runner.cancel(key_of(request.tenant, call, request.id))
+        task = log.fold.copy()
+        await self._agent.canceled(task, log.notes, request, call)
+        return task
+
+    async def create_task_push_notification_config(self, request: PushConfig, call: Call) -> PushConfig:
+        return await self._intake.outbox().create(key_of(request.tenant, call, request.task_id), request, call)
+
+    async def get_task_push_notification_config(
+        self, request: t.GetTaskPushNotificationConfigRequest, call: Call
+    ) -> PushConfig:
+        return await self._intake.outbox().get(key_of(request.tenant, call, request.task_id), request.id)
+
+    async def list_task_push_notification_configs(
+        self, request: t.ListTaskPushNotificationConfigsRequest, call: Call
+    ) -> t.ListTaskPushNotificationConfigsResponse:
+        key = key_of(request.tenant, call, request.task_id)
+        return await self._intake.outbox().page(key, request.page_size, request.page_token)
+
+    async def delete_task_push_notification_config(
+        self, request: t.DeleteTaskPushNotificationConfigRequest, call: Call
+    ) -> Empty:
+        return await self._intake.outbox().delete(key_of(request.tenant, call, request.task_id), request.id)
+
+    async def get_extended_agent_card(self, request: t.GetExtendedAgentCardRequest, call: Call) -> t.AgentCard:
+        return await self._agent.extended(request, call)
+
+    async def _stopped(self, log: TaskLog) -> t.Task:
+        while True:
+            try:
+                while log.fold.state in RUNNING:
+                    await log.changed()
+                return (await log.snapshot())[0]
+            except Conflict:
+                log = await self._logs.open(log.key)
+
+    async def _keep_house(self) -> None:
+        logs = self._logs
+        first = True
+        while True:
+            self._runner.fail_overdue()
+            own, logs.stranded = logs.stranded, False
+            try:
+                if first or own or logs.store.shared:
+                    for key, version in await logs.store.orphans(own):
+                        await self._intake.adopt(key, version)
+                first = False
+                while self._retention and await logs.store.purge(int((time.time() - self._retention) * 1e6)):
+                    await asyncio.sleep(0)
+            except A2AError:
+                logs.stranded |= own  # The store has logged why. Try again at the next tick.
+            if self._outbox:
+                self._outbox.wake()
+            await asyncio.sleep(_TICK)
+
+    async def close(self, grace: float = 0) -> None:
+        """Refuses new turns, lets running ones finish for `grace` seconds, and records what became of the rest."""
+        self._upkeep.cancel()
+        await self._runner.close(grace, lambda log: self._agent.resumer(log.notes) is not None)
+        if self._outbox:
+            await self._outbox.close(min(grace, 2))
+        self._logs.close(UnavailableError("the server is shutting down"))

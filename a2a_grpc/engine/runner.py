@@ -1,0 +1,172 @@
+"""Runs turns and sees that each one ends: by itself, by a cancel, by the watchdog or by a restart."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+
+from a2a_grpc import types as t
+from a2a_grpc.engine.agent import Executor
+from a2a_grpc.engine.log import Logs, TaskLog
+from a2a_grpc.engine.state import FINISHED, RUNNING, State, agent_message, state_name, status_event
+from a2a_grpc.engine.turn import Turn
+from a2a_grpc.errors import (
+    A2AError,
+    ContentTypeNotSupportedError,
+    InvalidParamsError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    TaskNotCancelableError,
+    UnavailableError,
+)
+from a2a_grpc.limits import Limits
+from a2a_grpc.store.base import Conflict, Key
+
+logger = logging.getLogger("a2a_grpc")
+TASK_ID = ContextVar("task_id", default="")
+"""Lets an executor's own log lines name their task."""
+# Errors whose text is meant for the caller, and how each ends a task that is already open.
+_SPOKEN: dict[type[BaseException], State] = {
+    PermissionDeniedError: t.TASK_STATE_REJECTED,
+    InvalidParamsError: t.TASK_STATE_REJECTED,
+    ContentTypeNotSupportedError: t.TASK_STATE_REJECTED,
+    ResourceExhaustedError: t.TASK_STATE_FAILED,
+}
+
+
+class Replied(Exception):
+    """Closes the log of a task that was never opened, because a plain Message answered the call."""
+
+    def __init__(self, message: t.Message) -> None:
+        super().__init__(message)
+        self.message = message
+
+
+class Runner:
+    def __init__(self, logs: Logs, limits: Limits) -> None:
+        self._logs = logs
+        self._limits = limits
+        self._slots = asyncio.Semaphore(limits.max_turns)
+        self._turns: dict[asyncio.Task[None], Turn] = {}
+        self._started: dict[Turn, float] = {}
+        self._closing = False
+
+    def check_room(self) -> None:
+        limits = self._limits
+        if self._closing:
+            raise UnavailableError("the server is shutting down")
+        if len(self._turns) >= limits.max_turns + limits.max_queued_turns:
+            what = f"{limits.max_turns} turns are running (max_turns) and the queue is full"
+            raise ResourceExhaustedError.past("max_queued_turns", limits.max_queued_turns, what)
+
+    def start(self, turn: Turn, executor: Executor, *, contested: bool, lazy: bool = False) -> None:
+        """A `contested` turn is one that another process may begin too, so it waits to have won its write."""
+        log = turn._log
+        log.stop_runner()
+        log.began = time.monotonic()
+        task = asyncio.get_running_loop().create_task(self._run(turn, executor, contested, lazy))
+        turn._runner = log.runner = task
+        self._turns[task] = turn
+        task.add_done_callback(self._turns.pop)
+        if contested or not lazy:
+            log.publish()  # Queued behind the executor's first step, so a quick turn is one write.
+
+    async def _run(self, turn: Turn, executor: Executor, contested: bool, lazy: bool) -> None:
+        log = turn._log
+        TASK_ID.set(turn.task_id)
+        try:
+            if contested:
+                await log.reach(log.version)
+            if lazy and self._slots.locked():
+                log.publish()
+            async with self._slots:
+                self._started[turn] = time.monotonic()
+                if log.fold.state == t.TASK_STATE_SUBMITTED and not lazy:
+                    log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
+                if (result := await executor(turn)) is not None:
+                    await turn.add_artifact(result)
+            if log.runner is turn._runner:
+                self._conclude(turn)
+        except (Exception, asyncio.CancelledError, SystemExit) as error:
+            if log.runner is turn._runner:
+                self._crash(turn, error)
+        finally:
+            self._started.pop(turn, None)
+            if log.runner is turn._runner:
+                log.runner = None
+
+    def _conclude(self, turn: Turn) -> None:
+        log, reply = turn._log, turn._reply
+        if reply and not log.sent:
+            log.close(Replied(reply))
+        elif log.fold.state in RUNNING or (turn._ending and log.fold.state not in FINISHED):
+            state, message = turn._ending or (t.TASK_STATE_COMPLETED, None)
+            event = status_event(log.fold.task, state, message)
+            if message:
+                turn._append(event)
+                turn._reply = reply and event.status_update.status.message
+            else:
+                log.append(event)
+
+    def _crash(self, turn: Turn, error: BaseException) -> None:
+        log, turn._reply = turn._log, None
+        if isinstance(error, A2AError) and turn._may_reply and not log.sent:
+            log.close(error)  # No task has been opened, so the call itself is refused.
+            return
+        if state := _SPOKEN.get(type(error)):
+            reason = str(error)
+        else:
+            logger.error("the executor failed", exc_info=error, extra={"task_id": turn.task_id})
+            state, reason = t.TASK_STATE_FAILED, "The agent failed; the server's log has the details."
+        if log.fold.state not in FINISHED:
+            log.append(status_event(log.fold.task, state, agent_message(reason)))
+
+    def fail(self, log: TaskLog, reason: str) -> None:
+        log.stop_runner()
+        if log.fold.state in RUNNING and not log.error:
+            logger.warning("task failed: %s", reason, extra={"task_id": log.key[1]})
+            log.append(status_event(log.fold.task, t.TASK_STATE_FAILED, agent_message(reason)))
+
+    async def cancel(self, key: Key) -> TaskLog:
+        while True:
+            log = await self._logs.open(key)
+            with suppress(Conflict):
+                if (state := log.fold.state) in FINISHED:
+                    await log.reach(log.version)
+                    raise TaskNotCancelableError(
+                        f"the task is already {state_name(state)}", metadata={"taskId": key[1]}
+                    )
+                log.stop_runner()
+                log.append(status_event(log.fold.task, t.TASK_STATE_CANCELED))
+                await log.reach(log.version)
+                return log
+            await self._logs.store.seize(key)  # A busy runner elsewhere would win every round.
+
+    def fail_overdue(self) -> None:
+        limit = self._limits.turn_timeout
+        while self._started:
+            turn, started = next(iter(self._started.items()))
+            if time.monotonic() - started < limit:
+                return
+            del self._started[turn]
+            if turn._log.runner is turn._runner:
+                self.fail(turn._log, f"The turn ran too long: the limit turn_timeout is {limit:g} s.")
+
+    async def close(self, grace: float, resumable: Callable[[TaskLog], bool]) -> None:
+        """Lets turns finish for a while, then fails those that the next process could not pick up."""
+        self._closing = True
+        logs = [turn._log for turn in self._turns.values()]
+        if self._turns:
+            await asyncio.wait(self._turns, timeout=grace)
+        for log in logs:
+            if log.runner and resumable(log):
+                log.stop_runner()
+            elif log.runner:
+                self.fail(log, "The server shut down before the task finished.")
+        for log in logs:
+            with suppress(Exception):  # Its readers have been told.
+                await log.reach(log.version)
+        if self._turns:
+            await asyncio.wait(self._turns, timeout=2)  # Time for executors' `finally` blocks.

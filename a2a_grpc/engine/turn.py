@@ -1,0 +1,266 @@
+"""What an executor is given: one message to act on, and the means to answer."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, Protocol, Self, TypeVar
+
+from a2a_grpc import types as t
+from a2a_grpc.engine.log import TaskLog
+from a2a_grpc.engine.state import (
+    END_MARKER,
+    FINISHED,
+    WAITING,
+    State,
+    agent_message,
+    check_move,
+    status_event,
+)
+from a2a_grpc.errors import InvalidParamsError, ResourceExhaustedError
+from a2a_grpc.guard import require_scopes
+from a2a_grpc.service import Call, Caller
+from a2a_grpc.values import fill_part, fill_struct, new_id, read_struct, read_value, text_of
+
+# How far an executor may run ahead of the store. Waiting here also keeps a tight loop from starving the rest.
+_WINDOW = 128
+_LAST_CHUNK = t.StreamResponse(artifact_update=t.TaskArtifactUpdateEvent(last_chunk=True)).SerializeToString()
+Model = TypeVar("Model")
+
+
+class Host(Protocol):
+    """What a turn needs from the engine."""
+
+    max_task_size: int
+
+    async def read(self, owner: str, ids: list[str]) -> list[t.Task]: ...
+    async def context(self, owner: str, context_id: str, limit: int) -> list[t.Task]: ...
+
+
+class Turn:
+    """One run of an executor, from a caller's message until the executor returns.
+
+    Returning completes the task, unless `require_input`, `require_auth`, `reply`, `reject` or `fail` chose
+    another ending; that ending takes effect on return. An exception fails the task. Cancellation arrives
+    as `CancelledError`. Content is any mix of `str`, `bytes`, JSON values, pydantic models and `Part`s.
+    """
+
+    def __init__(self, host: Host, log: TaskLog, request: t.SendMessageRequest, call: Call) -> None:
+        self.request = request
+        """The whole request, with its configuration and metadata."""
+        self.message = request.message
+        self.call = call
+        self.task_id, self.context_id = self.message.task_id, self.message.context_id
+        self._host = host
+        self._log = log
+        self._runner: asyncio.Task[None] | None = None
+        self._ending: tuple[State, t.Message | None] | None = None
+        self._reply: t.Message | None = None
+        self._may_reply = False
+
+    @property
+    def text(self) -> str:
+        """The message's text parts, joined by newlines."""
+        return text_of(self.message.parts)
+
+    @property
+    def data(self) -> Any:
+        """The message's first data part as plain Python, or None."""
+        return next((read_value(part.data) for part in self.message.parts if part.HasField("data")), None)
+
+    @property
+    def files(self) -> list[t.Part]:
+        """The parts that have `raw` bytes or a `url`."""
+        return [part for part in self.message.parts if part.WhichOneof("content") in ("raw", "url")]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """The request's metadata, overlaid with the message's."""
+        return read_struct(self.request.metadata) | read_struct(self.message.metadata)
+
+    @property
+    def task(self) -> t.Task:
+        """A copy of the task so far. Its history ends with this turn's message."""
+        return self._log.fold.copy()
+
+    @property
+    def caller(self) -> Caller:
+        return self.call.caller
+
+    @property
+    def extensions(self) -> tuple[str, ...]:
+        """The card's extensions that this caller turned on."""
+        return self.call.activated
+
+    def parse(self, model: type[Model]) -> Model:
+        """The first data part as a pydantic model, or any type that pydantic validates."""
+        from pydantic import TypeAdapter, ValidationError
+
+        index = next((i for i, part in enumerate(self.message.parts) if part.HasField("data")), None)
+        if index is None:
+            raise InvalidParamsError.at("message.parts", "needs a data part")
+        try:
+            return TypeAdapter(model).validate_python(self.data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])
+            raise InvalidParamsError.at(f"message.parts[{index}].data{path}", first["msg"]) from None
+
+    def require_scope(self, *scopes: str) -> None:
+        """Raises `PermissionDeniedError` unless the caller has all of them."""
+        require_scopes(self.caller, frozenset(scopes), "this request")
+
+    async def referenced_tasks(self) -> list[t.Task]:
+        """Those of the message's `reference_task_ids` that exist and are this caller's."""
+        return await self._host.read(self._log.key[0], list(dict.fromkeys(self.message.reference_task_ids)))
+
+    async def context_tasks(self, limit: int = 50) -> list[t.Task]:
+        """The caller's latest other tasks in this context, oldest first."""
+        tasks = await self._host.context(self._log.key[0], self.context_id, limit + 1)
+        return [task for task in tasks if task.id != self.task_id][:limit][::-1]
+
+    async def progress(self, *content: object) -> None:
+        """Tells callers what the agent is doing."""
+        message = agent_message(*content)
+        await self._ready()
+        self._append(status_event(self._log.fold.task, t.TASK_STATE_WORKING, message))
+
+    def artifact(
+        self,
+        name: str = "",
+        *,
+        id: str = "",
+        description: str = "",
+        metadata: Mapping[str, Any] | None = None,
+    ) -> "ArtifactWriter":
+        """An artifact to write chunk by chunk, in `async with`. An earlier one with the same id is replaced."""
+        return ArtifactWriter(self, name, id or new_id(), description, metadata)
+
+    async def add_artifact(
+        self,
+        *content: object,
+        name: str = "",
+        id: str = "",
+        description: str = "",
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Adds a whole artifact."""
+        await ArtifactWriter(self, name, id or new_id(), description, metadata).write(*content, last=True)
+
+    async def require_input(self, *question: object) -> None:
+        """Ends the turn with a question. The answer begins a new turn on the same task."""
+        self._end(t.TASK_STATE_INPUT_REQUIRED, question)
+
+    async def require_auth(self, *explanation: object) -> None:
+        """Ends the turn by asking for authorization."""
+        self._end(t.TASK_STATE_AUTH_REQUIRED, explanation)
+
+    async def reject(self, *reason: object) -> None:
+        """Declines the task."""
+        self._end(t.TASK_STATE_REJECTED, reason)
+
+    async def fail(self, *reason: object) -> None:
+        """Fails the task with a reason that the caller may see."""
+        self._end(t.TASK_STATE_FAILED, reason)
+
+    async def reply(self, *content: object) -> None:
+        """Answers with a plain Message. If the caller has already been given a task, this completes it."""
+        message = agent_message(*content)
+        message.context_id = self.context_id
+        self._ending = t.TASK_STATE_COMPLETED, message
+        self._reply = message if self._may_reply else None
+
+    async def emit(self, update: t.TaskStatusUpdateEvent | t.TaskArtifactUpdateEvent) -> None:
+        """Sends a protocol event as it is, at once. Ids and the timestamp are filled in."""
+        await self._ready()
+        if isinstance(update, t.TaskStatusUpdateEvent):
+            status = update.status
+            message = agent_message(status.message) if status.HasField("message") else None
+            event = status_event(self._log.fold.task, status.state, message)
+            if update.HasField("metadata"):
+                event.status_update.metadata.CopyFrom(update.metadata)
+        else:
+            if not update.artifact.parts:
+                raise ValueError("an artifact needs at least one part")
+            event = t.StreamResponse(artifact_update=update)
+            filled = event.artifact_update
+            filled.task_id, filled.context_id = self.task_id, self.context_id
+            filled.artifact.artifact_id = filled.artifact.artifact_id or new_id()
+        self._append(event)
+
+    def _end(self, state: State, content: tuple[object, ...]) -> None:
+        self._ending, self._reply = (state, agent_message(*content) if content else None), None
+
+    async def _ready(self) -> None:
+        log = self._log
+        while log.version - log.visible >= _WINDOW and not log.error:
+            await log.changed()
+        if log.runner is not self._runner:
+            raise asyncio.CancelledError("this turn is over")
+
+    def _append(self, event: t.StreamResponse) -> None:
+        log = self._log
+        if event.HasField("status_update"):
+            check_move(log.fold.state, event.status_update.status.state)
+        elif log.fold.state in FINISHED:
+            raise RuntimeError("the task has finished, so it takes no more artifacts")
+        elif log.fold.state in WAITING:
+            log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
+        data = event.SerializeToString()
+        check_size(log, len(data), self._host.max_task_size)
+        self._may_reply, self._reply = False, None
+        log.add(event, data)
+        log.publish()
+
+
+def check_size(log: TaskLog, more: int, limit: int) -> None:
+    if log.size + more > limit:
+        raise ResourceExhaustedError.past("max_task_size", limit, "the task has grown too large")
+
+
+class ArtifactWriter:
+    """Appends chunks to one artifact. Leaving `async with` marks the last one."""
+
+    def __init__(self, turn: Turn, name: str, id: str, description: str, metadata: Mapping[str, Any] | None):
+        self.id = id
+        self._turn = turn
+        self._opening = name, description, metadata
+        self._written = 0
+        """The log's version after our latest chunk."""
+        self._closed = False
+
+    async def write(self, *content: object, last: bool = False) -> None:
+        """Appends one chunk, with a part for each argument."""
+        turn = self._turn
+        if self._closed or not content:
+            raise ValueError("this artifact is closed" if self._closed else "an artifact needs at least one part")
+        await turn._ready()
+        event = t.StreamResponse()
+        update = event.artifact_update
+        update.task_id, update.context_id = turn.task_id, turn.context_id
+        artifact = update.artifact
+        artifact.artifact_id = self.id
+        if self._written:
+            update.append = True
+        else:
+            artifact.name, artifact.description, metadata = self._opening
+            if metadata is not None:
+                fill_struct(artifact.metadata, dict(metadata), exact=False)
+        for item in content:
+            fill_part(artifact.parts.add(), item)
+        if last:
+            update.last_chunk = self._closed = True
+        turn._append(event)
+        self._written = turn._log.version
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, error: object, *_: object) -> None:
+        log = self._turn._log
+        if error or self._closed or not self._written:
+            return
+        if self._written > log.sent:
+            # The store has not seen the last chunk yet, and protobuf merges messages that are joined.
+            log.events[self._written - log.version - 1] += _LAST_CHUNK
+            self._closed = True
+        else:
+            await self.write(END_MARKER, last=True)
