@@ -1,0 +1,223 @@
+"""Serves an `A2AService` over gRPC 1.0 and 0.3, with health and reflection."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import grpc
+from google.protobuf import any_pb2, descriptor_pool, duration_pb2
+from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from a2a_grpc.errors import (
+    A2AError,
+    InvalidParamsError,
+    ResourceExhaustedError,
+    SetupError,
+    UnsupportedOperationError,
+)
+from a2a_grpc.limits import Limits
+from a2a_grpc.service import (
+    EXTENDED_CARD,
+    OPERATIONS,
+    A2AService,
+    AnyOperation,
+    Call,
+    check_version,
+    extension_header,
+    extensions_in,
+)
+from a2a_grpc.transport import SERVICES, v03
+from a2a_grpc.transport.status import to_status
+from a2a_grpc.types import AgentCard, _schema
+from a2a_grpc.values import FieldError
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+@dataclass(frozen=True)
+class _Handler:
+    """One operation of one generation."""
+
+    server: "GrpcServer"
+    operation: AnyOperation
+    version: str
+    request: Any
+    response: Any
+
+    async def _receive(self, context: Context) -> tuple[Any, Call]:
+        server = self.server
+        headers: dict[str, Any] = {}
+        for name, value in context.invocation_metadata() or ():
+            if isinstance(value, str):
+                headers[name] = f"{headers[name]},{value}" if name in headers else value
+        remaining = context.time_remaining()
+        call = Call(
+            headers=headers,
+            deadline=None if remaining is None else time.monotonic() + remaining,
+            extensions=extensions_in(headers),
+            version=self.version,
+            transport="grpc",
+            peer=context.peer().partition(":")[2].rpartition(":")[0],
+        )
+        if "%" in call.peer:
+            call.peer = unquote(call.peer).strip("[]")
+        if server.secure:
+            for pem in context.auth_context().get("x509_pem_cert", ()):
+                call.certificate = ssl.PEM_cert_to_DER_cert(pem.decode())
+        # The service's name gives the version, so a caller may leave the header out.
+        if (asked := headers.get("a2a-version")) and asked != self.version:
+            check_version(asked, self.version)
+        if server.identify:
+            await server.identify(call)
+        timeout = server.limits.request_timeout
+        try:
+            async with asyncio.timeout(timeout):
+                data = await context.read()
+            if not isinstance(data, bytes):
+                raise InvalidParamsError("the call carried no request")
+            request = self.request.FromString(data)
+            if self.version == "0.3":
+                request = v03.translate(request, self.operation.request(), self._file_bytes(call))
+                request.tenant = headers.get("a2a-tenant", "")
+        except TimeoutError:
+            raise ResourceExhaustedError.past("request_timeout", timeout, "the request came too slowly") from None
+        except DecodeError:
+            problem = f"the request is not a valid {self.request.__name__}, or is nested too deeply"
+            raise InvalidParamsError(problem) from None
+        except FieldError as error:
+            raise InvalidParamsError.at(error.path, error.problem) from None
+        return request, call
+
+    def _file_bytes(self, call: Call) -> v03.FileBytes:
+        asked = call.headers.get(v03.FILE_BYTES_HEADER, self.server.file_bytes)
+        if asked not in ("raw", "base64"):
+            raise FieldError("must be raw or base64", v03.FILE_BYTES_HEADER)
+        return "raw" if asked == "raw" else "base64"
+
+    def _encode(self, message: Any, call: Call) -> Any:
+        if self.version == "0.3":
+            message = v03.translate(message, self.response(), self._file_bytes(call))
+        return message.SerializeToString()
+
+    async def _announce(self, call: Call, context: Context) -> None:
+        await context.send_initial_metadata(((extension_header(self.version), ",".join(call.activated)),))
+
+    async def unary(self, _: object, context: Context) -> Any:
+        try:
+            request, call = await self._receive(context)
+            try:
+                response = await self.operation.on(self.server.service, request, call)
+            except UnsupportedOperationError:
+                # In 0.3, an agent with no extended card answers this with its public one.
+                if (self.operation, self.version) != (EXTENDED_CARD, "0.3") or not self.server.card:
+                    raise
+                response = await self.server.card(request.tenant)
+        except A2AError as error:
+            await context.abort(*to_status(error))
+        if call.activated:
+            await self._announce(call, context)
+        return self._encode(response, call)
+
+    async def stream(self, _: object, context: Context) -> None:
+        try:
+            request, call = await self._receive(context)
+            events = self.operation.on(self.server.service, request, call)
+            if self.version == "0.3":
+                events = v03.with_final(events)
+            try:
+                first = True
+                async for event in events:
+                    if first and call.activated:
+                        await self._announce(call, context)
+                    first = False
+                    await context.write(self._encode(event, call))
+            finally:
+                await events.aclose()
+        except A2AError as error:
+            await context.abort(*to_status(error))
+
+    def for_grpc(self) -> Any:
+        # Declared as client-streaming, which is the same on the wire. Then the handler runs before the
+        # request has arrived, and can refuse a stranger or a slow sender.
+        if self.operation.streaming:
+            return grpc.stream_stream_rpc_method_handler(self.stream)
+        return grpc.stream_unary_rpc_method_handler(self.unary)
+
+
+class GrpcServer:
+    def __init__(
+        self,
+        service: A2AService,
+        limits: Limits,
+        *,
+        identify: Callable[[Call], Awaitable[None]] | None = None,
+        card: Callable[[str], Awaitable[AgentCard]] | None = None,
+        file_bytes: v03.FileBytes = "base64",
+    ) -> None:
+        self.service = service
+        self.limits = limits
+        self.identify = identify
+        self.card = card
+        self.file_bytes = file_bytes
+        self.secure = False
+        self._health = health.aio.HealthServicer()
+        self._server = grpc.aio.server(
+            options=[
+                ("grpc.so_reuseport", 0),
+                ("grpc.max_receive_message_length", limits.max_message_size),
+                ("grpc.max_metadata_size", 64 * 1024),
+                # By default, calls beyond a thousand waiting for the event loop are canceled.
+                ("grpc.server.max_pending_requests", 100_000),
+                ("grpc.server.max_pending_requests_hard_limit", 100_000),
+                # Welcome callers' pings on quiet streams, and use our own to find callers that vanished.
+                ("grpc.keepalive_permit_without_calls", 1),
+                ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+                ("grpc.http2.max_ping_strikes", 0),
+                ("grpc.keepalive_time_ms", 120_000),
+            ]
+        )
+        current = {op: (op.name, op.request, op.response) for op in OPERATIONS.values()}
+        for version, methods in (("1.0", current), ("0.3", v03.METHODS)):
+            handlers = {name: _Handler(self, op, version, *types).for_grpc() for op, (name, *types) in methods.items()}
+            self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICES[version], handlers)])
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._add_reflection()
+
+    def _add_reflection(self) -> None:
+        # Our classes have prefixed names, so reflection gets a pool of its own with the real ones.
+        pool: Any = descriptor_pool.DescriptorPool()
+        others = (any_pb2, duration_pb2, error_details_pb2, health_pb2, reflection_pb2)
+        for file in (*_schema.IMPORTS, *(module.DESCRIPTOR for module in others)):
+            pool.AddSerializedFile(file.serialized_pb)
+        for source in _schema.schema().file:
+            pool.Add(source)
+        names = [*SERVICES.values(), health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(names, self._server, pool)
+
+    async def start(self, address: str, credentials: grpc.ServerCredentials | None = None) -> int:
+        """Listens, and returns the port."""
+        self.secure = credentials is not None
+        try:
+            server = self._server
+            port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+        except RuntimeError:
+            raise SetupError(f"cannot listen for gRPC on {address}; choose another address with --grpc") from None
+        await self.set_serving(True)
+        await self._server.start()
+        return port
+
+    async def set_serving(self, serving: bool, name: str | None = None) -> None:
+        """Sets the health of the whole server, or of one name."""
+        status = health_pb2.HealthCheckResponse.SERVING if serving else health_pb2.HealthCheckResponse.NOT_SERVING
+        for service in ("", *SERVICES.values()) if name is None else (name,):
+            await self._health.set(service, status)
+
+    async def stop(self, grace: float) -> None:
+        await self._server.stop(grace)
