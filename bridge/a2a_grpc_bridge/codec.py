@@ -1,0 +1,238 @@
+"""ProtoJSON, from tables built once from the descriptors: several times faster than `json_format`."""
+
+import binascii
+import json
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import orjson
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from a2a_grpc import types as t
+from a2a_grpc.types._schema import is_repeated
+from a2a_grpc.values import FieldError, fill_struct, fill_value, read_struct, read_value
+
+Json = dict[str, Any]
+M = TypeVar("M", bound=Message)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_DIGITS = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
+_URL_SAFE = str.maketrans("-_", "+/", "=\r\n")
+
+# Required fields are printed even at their default.
+_ALWAYS: dict[type, Json] = {
+    t.ListTasksResponse: {"tasks": (), "nextPageToken": "", "pageSize": 0, "totalSize": 0},
+    t.AgentSkill: {"id": "", "name": "", "description": "", "tags": ()},
+    t.AgentCard: {"name": "", "description": "", "version": "", "capabilities": {}}
+    | dict.fromkeys(("supportedInterfaces", "defaultInputModes", "defaultOutputModes", "skills"), ()),
+}
+
+
+def loads(data: bytes | bytearray) -> Any:
+    """Parses JSON with every integer exact. Raises `ValueError`."""
+    value = orjson.loads(data)
+    # orjson rounds integers beyond 64 bits without a word.
+    if b"0" * 19 in data.translate(_DIGITS):
+        try:
+            return json.loads(data)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+    return value
+
+
+def dumps(value: Any) -> bytes:
+    """For JSON that did not come through protobuf, and so may hold what orjson will not write."""
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def encode(message: Any) -> Json:
+    result = {}
+    for field, value in message.ListFields():
+        name, convert = _ENCODERS[field]
+        result[name] = convert(value) if convert else value
+    always = _ALWAYS.get(type(message))
+    return always | result if always else result
+
+
+def decode(data: Any, message: M, exact: bool) -> M:
+    """Fills a message, or raises `FieldError`. Requests are read `exact`; replies cannot be asked for again."""
+    if type(data) is not dict:
+        raise FieldError("must be an object")
+    message.SetInParent()
+    setters = _DECODERS[type(message)]
+    for key, value in data.items():
+        if setter := setters.get(key):
+            try:
+                if value is not None or (key == "data" and _is_only_content(data)):
+                    setter(message, value, exact)
+            except FieldError as error:
+                raise error.within(key) from None
+    return message
+
+
+def _is_only_content(part: Json) -> bool:
+    """`"data": null` is a value, except beside another content, where it only says that it is unused."""
+    return all(part.get(key) is None for key in ("text", "raw", "url"))
+
+
+@lru_cache(maxsize=64)
+def _second(seconds: int) -> str:
+    return (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19]
+
+
+def _write_time(time: Timestamp) -> str:
+    nanos = time.nanos
+    digits = 0 if not nanos else 9 if nanos % 1000 else 6 if nanos % 1_000_000 else 3
+    return f"{_second(time.seconds)}{f'.{nanos:09d}'[: digits + 1] if digits else ''}Z"
+
+
+def _fill_time(time: Timestamp, text: Any, _: bool) -> None:
+    try:
+        moment = datetime.fromisoformat(text)
+        elapsed = (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
+    except (TypeError, ValueError, OverflowError):
+        raise FieldError("must be a time such as 2030-01-31T12:00:00Z") from None
+    finer = re.search(r"\.[0-9]{6}([0-9]{1,3})", text) if len(text) > 27 else None
+    time.seconds = elapsed.days * 86400 + elapsed.seconds
+    time.nanos = elapsed.microseconds * 1000 + (int(finer[1].ljust(3, "0")) if finer else 0)
+
+
+def _read_string(value: Any, _: bool) -> str:
+    if type(value) is not str:
+        raise FieldError("must be a string")
+    return value
+
+
+def _read_bool(value: Any, _: bool) -> bool:
+    if type(value) is not bool:
+        raise FieldError("must be true or false")
+    return value
+
+
+def _read_int(value: Any, _: bool) -> int:
+    if (type(value) is float and value.is_integer()) or (type(value) is str and re.fullmatch("-?[0-9]{1,10}", value)):
+        value = int(value)
+    if type(value) is not int or not -(2**31) <= value < 2**31:
+        raise FieldError("must be a 32-bit integer")
+    return value
+
+
+def _read_bytes(value: Any, exact: bool) -> bytes:
+    text = _read_string(value, exact)
+    try:
+        return binascii.a2b_base64(text, strict_mode=True)
+    except ValueError:
+        text = text.translate(_URL_SAFE)
+    try:
+        return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
+    except ValueError:
+        raise FieldError("must be base64") from None
+
+
+def _enum_reader(field: Any) -> Callable[[Any, bool], int]:
+    numbers = {value.name: value.number for value in field.enum_type.values}
+
+    def read(value: Any, exact: bool) -> int:
+        if type(value) is str and value in numbers:
+            return numbers[value]  # type: ignore[no-any-return]
+        if type(value) is int and value in numbers.values():
+            return value
+        if exact:
+            raise FieldError(f"must be one of {', '.join(list(numbers)[1:])}")
+        return 0
+
+    return read
+
+
+_SCALARS: dict[int, Callable[[Any, bool], Any]] = {
+    FieldDescriptor.TYPE_STRING: _read_string,
+    FieldDescriptor.TYPE_BOOL: _read_bool,
+    FieldDescriptor.TYPE_INT32: _read_int,
+    FieldDescriptor.TYPE_BYTES: _read_bytes,
+}
+_Fill = Callable[[Any, Any, bool], Any]
+_WELL_KNOWN: dict[str, tuple[Callable[[Any], Any], _Fill]] = {
+    "Struct": (read_struct, fill_struct),
+    "Value": (read_value, fill_value),
+    "Timestamp": (_write_time, _fill_time),
+}
+_NESTED: tuple[Callable[[Any], Any], _Fill] = (
+    encode,
+    lambda message, data, exact: decode(data, message, exact),
+)
+
+
+def _map_value(field: Any) -> Any:
+    entry = field.message_type
+    return entry.fields_by_name["value"] if entry and entry.GetOptions().map_entry else None
+
+
+def _encoder(field: Any) -> Callable[[Any], Any] | None:
+    if value := _map_value(field):
+        return (lambda items: {key: encode(items[key]) for key in items}) if value.message_type else dict
+    if is_repeated(field):
+        return (lambda items: [encode(item) for item in items]) if field.message_type else list
+    if field.message_type:
+        return _WELL_KNOWN.get(field.message_type.name, _NESTED)[0]
+    if field.enum_type:
+        names = {value.number: value.name for value in field.enum_type.values}
+        return lambda number: names.get(number, number)
+    if field.type == FieldDescriptor.TYPE_BYTES:
+        return lambda data: binascii.b2a_base64(data, newline=False).decode()
+    return None
+
+
+def _collection_decoder(field: Any) -> _Fill:
+    name, value = field.name, _map_value(field)
+    nested = (value or field).message_type is not None
+
+    def fill(message: Any, items: Any, exact: bool) -> None:
+        if type(items) is not dict if value else type(items) not in (list, tuple):
+            raise FieldError("must be an object" if value else "must be an array")
+        target = getattr(message, name)
+        for step, item in items.items() if value else enumerate(items):
+            try:
+                if nested:
+                    decode(item, target[step] if value else target.add(), exact)
+                elif value:
+                    target[step] = _read_string(item, exact)
+                else:
+                    target.append(_read_string(item, exact))
+            except FieldError as error:
+                raise error.within(step) from None
+
+    return fill
+
+
+def _decoder(field: Any) -> _Fill:
+    if is_repeated(field):
+        return _collection_decoder(field)
+    name = field.name
+    if field.message_type:
+        fill = _WELL_KNOWN.get(field.message_type.name, _NESTED)[1]
+        plain: _Fill = lambda message, value, exact: fill(getattr(message, name), value, exact)  # noqa: E731
+    else:
+        read = _enum_reader(field) if field.enum_type else _SCALARS[field.type]
+        plain = lambda message, value, exact: setattr(message, name, read(value, exact))  # noqa: E731
+    if not field.containing_oneof or len(field.containing_oneof.fields) == 1:
+        return plain
+    oneof = field.containing_oneof.name
+
+    def exclusive(message: Any, value: Any, exact: bool) -> None:
+        if other := message.WhichOneof(oneof):
+            raise FieldError(f"cannot be given together with {other}")
+        plain(message, value, exact)
+
+    return exclusive
+
+
+_MESSAGES = t.DESCRIPTOR.message_types_by_name
+_ENCODERS = {field: (field.json_name, _encoder(field)) for kind in _MESSAGES.values() for field in kind.fields}
+_DECODERS: dict[type, dict[str, _Fill]] = {
+    getattr(t, name): {key: _decoder(field) for field in kind.fields for key in (field.json_name, field.name)}
+    for name, kind in _MESSAGES.items()
+}

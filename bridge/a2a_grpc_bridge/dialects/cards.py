@@ -1,0 +1,121 @@
+"""Agent cards of every generation. Going down adds keys and removes none, so one document serves all."""
+
+import re
+from typing import Any
+
+from a2a_grpc_bridge.codec import Json
+
+_SCHEMES = {
+    "apiKey": "apiKeySecurityScheme",
+    "http": "httpAuthSecurityScheme",
+    "oauth2": "oauth2SecurityScheme",
+    "openIdConnect": "openIdConnectSecurityScheme",
+    "mutualTLS": "mtlsSecurityScheme",
+}
+_FLOWS = ("authorizationCode", "clientCredentials", "deviceCode", "implicit", "password")
+
+
+def _camel(data: Any) -> Json:
+    members = data.items() if type(data) is dict else ()
+    return {re.sub("_([a-z])", lambda m: m[1].upper(), key): value for key, value in members if value is not None}
+
+
+def _objects(items: Any) -> list[Json]:
+    return [item for item in items if type(item) is dict] if type(items) is list else []
+
+
+def card_up(old: Any) -> Any:
+    if type(old) is not dict:
+        return old
+    card = _security_up(_camel(old))
+    if not card.get("supportedInterfaces"):
+        card.pop("signatures", None)  # They were made over the older form.
+        version = ".".join(str(card.get("protocolVersion", "")).split(".")[:2])
+        main = {"url": card.get("url"), "transport": card.get("preferredTransport")}
+        listed = [
+            {
+                "url": item["url"],
+                "protocolBinding": item.get("transport") or "JSONRPC",
+                "protocolVersion": version,
+            }
+            for item in (main, *_objects(card.get("additionalInterfaces")))
+            if item.get("url")
+        ]
+        card["supportedInterfaces"] = [item for index, item in enumerate(listed) if item not in listed[:index]]
+    capabilities = card.get("capabilities")
+    if type(capabilities) is list:
+        capabilities = {name: True for name in capabilities if type(name) is str}
+    card["capabilities"] = _camel(capabilities)
+    if card.get("supportsAuthenticatedExtendedCard") is True:
+        card["capabilities"]["extendedAgentCard"] = True
+    if type(card.get("skills")) is list:
+        card["skills"] = [_security_up(_camel(skill)) if type(skill) is dict else skill for skill in card["skills"]]
+    if type(schemes := card.get("securitySchemes")) is dict:
+        card["securitySchemes"] = {name: _scheme_up(scheme) for name, scheme in schemes.items()}
+    elif type(names := _camel(card.get("authentication")).get("schemes")) is list:
+        http = [name for name in names if type(name) is str and name.lower() in ("bearer", "basic")]
+        card["securitySchemes"] = {name: {"httpAuthSecurityScheme": {"scheme": name}} for name in http}
+        card["securityRequirements"] = [{"schemes": {name: {}}} for name in http]
+    return card
+
+
+def _security_up(owner: Json) -> Json:
+    if "securityRequirements" not in owner and "security" in owner:
+        owner["securityRequirements"] = [
+            {"schemes": {name: {"list": scopes} for name, scopes in item.items()}}
+            for item in _objects(owner["security"])
+        ]
+    return owner
+
+
+def _scheme_up(old: Any) -> Any:
+    if type(old) is not dict or not (member := _SCHEMES.get(str(old.get("type")))) or member in old:
+        return old
+    flows = _camel(old.get("flows"))
+    # 1.0 has room for one flow in a scheme.
+    flow = next(({name: flows[name]} for name in _FLOWS if name in flows), None)
+    return {member: old | {"location": old.get("in"), "flows": flow}}
+
+
+def card_down(card: Json) -> Json:
+    interfaces = card["supportedInterfaces"]
+    old = [i for i in interfaces if i.get("protocolVersion") == "0.3"] or interfaces
+    old = sorted(old, key=lambda interface: interface["protocolBinding"] != "JSONRPC")
+    result: Json = _security_down(card) | {
+        "protocolVersion": "0.3.0",
+        "skills": list(map(_security_down, card["skills"])),
+    }
+    if old:
+        result |= {
+            "url": old[0]["url"],
+            "preferredTransport": old[0]["protocolBinding"],
+            "additionalInterfaces": [{"url": i["url"], "transport": i["protocolBinding"]} for i in old],
+        }
+    if "provider" in card:
+        result["provider"] = {"organization": "", "url": ""} | card["provider"]
+    if card["capabilities"].get("extendedAgentCard"):
+        result["supportsAuthenticatedExtendedCard"] = True
+    if schemes := card.get("securitySchemes"):
+        result["securitySchemes"] = {name: _scheme_down(scheme) for name, scheme in schemes.items()}
+        kinds = [scheme.get("scheme") or scheme.get("type") for scheme in result["securitySchemes"].values()]
+        result["authentication"] = {"schemes": list(filter(None, kinds))}
+    return result
+
+
+def _security_down(owner: Json) -> Json:
+    if "securityRequirements" not in owner:
+        return owner
+    listed = [item.get("schemes", {}) for item in owner["securityRequirements"]]
+    return owner | {"security": [{name: scopes.get("list", []) for name, scopes in item.items()} for item in listed]}
+
+
+def _scheme_down(scheme: Json) -> Json:
+    for kind, member in _SCHEMES.items():
+        if member in scheme:
+            old: Json = scheme | scheme[member] | {"type": kind}
+            if "location" in old:
+                old["in"] = old.pop("location")
+            if "flows" in old:
+                old["flows"] = {name: {"scopes": {}} | flow for name, flow in old["flows"].items()}
+            return old
+    return scheme

@@ -1,0 +1,67 @@
+"""Errors as JSON-RPC and HTTP+JSON carry them."""
+
+import re
+from typing import Any
+
+from a2a_grpc import errors as e
+from a2a_grpc_bridge.codec import Json
+
+# Agents that give a known error under the wrong code: (the code that they use, their text, what they mean).
+_MISCODED: list[tuple[int, str, type[e.A2AError]]] = [
+    (-32603, r"task ?not ?found", e.TaskNotFoundError),
+    (-32602, r"task ?not ?found", e.TaskNotFoundError),
+    (-32000, r"task ?not ?found", e.TaskNotFoundError),
+    (-32602, r"terminal state", e.UnsupportedOperationError),
+    (-32600, r"terminal state", e.UnsupportedOperationError),
+]
+_BY_HTTP_STATUS: dict[int, type[e.A2AError]] = {
+    401: e.UnauthenticatedError,
+    403: e.PermissionDeniedError,
+    408: e.DeadlineExceededError,
+    413: e.ResourceExhaustedError,
+    429: e.ResourceExhaustedError,
+    502: e.UnavailableError,
+    503: e.UnavailableError,
+    504: e.DeadlineExceededError,
+}
+
+
+def jsonrpc_error(error: e.A2AError, version: str) -> Json:
+    plain = [detail.get("value") for detail in error.details if detail.get("@type") == e.PLAIN_DATA]
+    data = plain[0] if plain and version != "1.0" else error.wire_details()
+    # The 0.1 schema allows only an object here.
+    return {
+        "code": error.code,
+        "message": error.message,
+        "data": {"details": data} if version == "0.1" and not plain else data,
+    }
+
+
+def rest_error(error: e.A2AError) -> Json:
+    body = {"code": error.http_status, "status": error.status, "message": error.message}
+    return {"error": body | {"details": error.wire_details()}}
+
+
+def read_error(body: Any, http_status: int) -> e.A2AError:
+    """The error in an agent's reply, of either binding; `body` is its `error` member, if it has one."""
+    fallback = _BY_HTTP_STATUS.get(http_status)
+    if type(body) is not dict:
+        kind = fallback or (e.InternalError if http_status >= 500 or body else e.InvalidAgentResponseError)
+        return kind(body if type(body) is str else f"the agent answered HTTP {http_status} with no A2A error")
+    message, code, data = (
+        str(body.get("message", "")),
+        body.get("code"),
+        body.get("data", body.get("details")),
+    )
+    typed = type(data) is list and all(type(item) is dict and type(item.get("@type")) is str for item in data)
+    details: Any = data if typed else [] if data is None else [{"@type": e.PLAIN_DATA, "value": data}]
+    if type(code) is int and "status" not in body:
+        error = e.restore(message, details, code=code)
+    else:
+        error = e.restore(message, details, status=str(body.get("status")))
+    if error.typed:
+        return error
+    meant = next((kind for c, text, kind in _MISCODED if c == code and re.search(text, message[:200], re.I)), None)
+    if meant := meant or (fallback if type(error) in (e.A2AError, e.InternalError) or http_status < 408 else None):
+        return meant(message, details=details)
+    return error

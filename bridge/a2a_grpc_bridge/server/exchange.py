@@ -1,0 +1,127 @@
+"""One ASGI request and its reply: bodies within a limit, and event streams with a heartbeat."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, MutableMapping
+from typing import Any
+from urllib.parse import parse_qsl
+
+from a2a_grpc.errors import A2AError, InvalidRequestError, ResourceExhaustedError
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Scope]]
+Send = Callable[[Scope], Awaitable[None]]
+Header = tuple[bytes, bytes]
+HEARTBEAT = 15.0
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+def with_status(error: A2AError, http_status: int) -> A2AError:
+    error.http_status = http_status
+    return error
+
+
+class Exchange:
+    __slots__ = ("_receive", "_send", "headers", "path", "reply_headers", "scope", "started")
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
+        self._receive = receive
+        self._send = send
+        self.reply_headers: list[Header] = []
+        self.started = False
+        headers = self.headers = dict[str, str]()
+        for key, data in scope["headers"]:
+            name, value = key.decode("latin-1"), data.decode("latin-1")
+            headers[name] = f"{headers[name]},{value}" if name in headers else value
+        # Still percent-encoded, because an id may hold a slash. Less the prefix that we are mounted at.
+        self.path: str = (scope.get("raw_path") or scope["path"].encode()).decode("latin-1").partition("?")[0]
+        if (root := scope.get("root_path")) and scope["path"].startswith(root):
+            self.path = "/" + "/".join(self.path.split("/")[root.rstrip("/").count("/") + 1 :])
+
+    @property
+    def query(self) -> dict[str, str]:
+        text = self.scope["query_string"]
+        return dict(parse_qsl(text.decode("latin-1"))) if text else {}
+
+    @property
+    def version(self) -> str:
+        return self.headers.get("a2a-version") or self.query.get("A2A-Version", "")
+
+    @property
+    def origin(self) -> str:
+        """Where this caller reached us."""
+        scope = self.scope
+        host = self.headers.get("host") or "{}:{}".format(*scope["server"])
+        return f"{scope['scheme']}://{host}{scope.get('root_path', '').rstrip('/')}"
+
+    async def body(self, limit: int) -> bytes:
+        declared = self.headers.get("content-length", "")
+        chunks, size = [], 0
+        more = not (declared.isascii() and declared.isdigit() and int(declared[:20]) > limit)
+        while more and size <= limit:
+            message = await self._receive()
+            if message["type"] != "http.request":
+                raise InvalidRequestError("the caller left before its request was complete")
+            chunks.append(message.get("body", b""))
+            size += len(chunks[-1])
+            more = message.get("more_body", False)
+        body = b"".join(chunks)
+        if (encoding := self.headers.get("content-encoding", "identity")) != "identity" and size <= limit:
+            try:
+                body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, limit + 1)
+            except zlib.error:
+                raise InvalidRequestError(f"the body is not gzip or deflate, but says {encoding[:20]!r}") from None
+        if not chunks or len(body) > limit:
+            raise with_status(ResourceExhaustedError.past("max_message_size", limit, "the request is too large"), 413)
+        return body
+
+    async def respond(self, status: int, body: bytes, content_type: bytes, headers: Iterable[Header] = ()) -> None:
+        self.started = True
+        described = [(b"content-type", content_type), (b"content-length", b"%d" % len(body))] if body else []
+        start = {
+            "type": "http.response.start",
+            "status": status,
+            "headers": [*described, *headers, *self.reply_headers],
+        }
+        await self._send(start)
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def write(self, frame: bytes, more: bool = True) -> None:
+        if not self.started:
+            self.started = True
+            headers = _STREAM_HEADERS + self.reply_headers
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send({"type": "http.response.body", "body": frame, "more_body": more})
+
+    async def stream(self, frames: AsyncGenerator[bytes, None]) -> bool:
+        """Sends frames until they end or the caller leaves, and says whether the caller is still there.
+
+        The reply starts with the first frame, so an error before that can still set the status.
+        """
+
+        async def pump() -> None:
+            try:
+                async for frame in frames:
+                    await self.write(frame)
+            finally:
+                await frames.aclose()
+
+        async def leave() -> None:
+            while (await self._receive())["type"] != "http.disconnect":
+                pass
+
+        pumping, leaving = asyncio.create_task(pump()), asyncio.create_task(leave())
+        try:
+            while not (await asyncio.wait((pumping, leaving), timeout=HEARTBEAT, return_when="FIRST_COMPLETED"))[0]:
+                await self.write(b": heartbeat\n\n")
+            if pumping.done():
+                pumping.result()
+            return pumping.done()
+        finally:
+            pumping.cancel()
+            leaving.cancel()

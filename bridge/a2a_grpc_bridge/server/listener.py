@@ -1,0 +1,116 @@
+"""Runs an ASGI app on uvicorn, with what uvicorn lacks: limits on a request's arrival, and client certificates."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from a2a_grpc.errors import ResourceExhaustedError, SetupError
+from a2a_grpc_bridge import codec
+from a2a_grpc_bridge.dialects.failures import rest_error
+
+MAX_HEADER_SIZE = 64 * 1024
+_REFUSAL = b"HTTP/1.1 %d \r\ncontent-type: application/json\r\nconnection: close\r\ncontent-length: %d\r\n\r\n%b"
+
+
+def bind(host: str, port: int, option: str) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address[:2], family=family, backlog=8192)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (")[0].lower()
+        raise SetupError(f"cannot listen on {host}:{port}: {cause}; choose another address with {option}") from None
+
+
+class _Protocol(HttpToolsProtocol):
+    waiting_since: float | None = None
+    _header_bytes: int | None = 0
+    _certificate = b""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.waiting_since = time.monotonic()
+        if tls := transport.get_extra_info("ssl_object"):
+            self._certificate = tls.getpeercert(binary_form=True) or b""
+
+    def data_received(self, data: bytes) -> None:
+        if self._header_bytes is not None:
+            self._header_bytes += len(data)
+            self.waiting_since = self.waiting_since or time.monotonic()
+        super().data_received(data)
+        if (self._header_bytes or 0) > MAX_HEADER_SIZE:
+            self.refuse(431, ResourceExhaustedError.past("headers", MAX_HEADER_SIZE, "the headers are too large"))
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = None
+        if self._certificate:
+            self.scope["a2a_grpc.certificate"] = self._certificate  # type: ignore[typeddict-unknown-key]
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self.waiting_since, self._header_bytes = None, 0
+        super().on_message_complete()
+
+    def refuse(self, status: int, error: ResourceExhaustedError) -> None:
+        error.http_status = status
+        body = codec.dumps(rest_error(error))
+        self.waiting_since = None
+        if not self.transport.is_closing():
+            self.transport.write(_REFUSAL % (status, len(body), body))
+            self.transport.close()
+
+
+class HttpListener(uvicorn.Server):
+    def __init__(self, app: Any, tls: ssl.SSLContext | None, request_timeout: float) -> None:
+        config = uvicorn.Config(
+            app,
+            http=_Protocol,
+            ws="none",
+            interface="asgi3",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=8192,
+            # Longer than proxies and clients keep theirs, so that we never close under a new request.
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=2,
+        )
+        config.load()
+        config.ssl = tls
+        super().__init__(config)
+        self._request_timeout = request_timeout
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Whoever started us decides when to stop.
+
+    async def on_tick(self, counter: int) -> bool:
+        # One sweep a second is cheaper than a timer for each request.
+        if counter % 10 == 0:
+            timeout, now = self._request_timeout, time.monotonic()
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, _Protocol) and now - (connection.waiting_since or now) > timeout:
+                    connection.refuse(
+                        408,
+                        ResourceExhaustedError.past("request_timeout", timeout, "the request came too slowly"),
+                    )
+        return await super().on_tick(counter)
+
+    async def start(self, listening: socket.socket) -> None:
+        self._serving = asyncio.create_task(self.serve([listening]))
+        while not self.started and not self._serving.done():
+            await asyncio.sleep(0.001)
+        if self._serving.done():
+            self._serving.result()
+
+    async def stop(self) -> None:
+        self.should_exit = True
+        await self._serving
