@@ -1,0 +1,22 @@
+"""Serves, bridges and calls agents, over gRPC and HTTP."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from a2a_grpc_bridge.app.serving import Server, asgi_app, serve, serving
+    from a2a_grpc_bridge.security.client_credentials import ClientCredentials
+
+__all__ = ["ClientCredentials", "Server", "asgi_app", "serve", "serving"]
+_HOMES = {
+    "security.client_credentials": ("ClientCredentials",),
+    "app.serving": ("Server", "asgi_app", "serve", "serving"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that a client does not pay for a server, nor `--help` for either.
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from a2a_grpc_bridge.cli import main
+
+main()

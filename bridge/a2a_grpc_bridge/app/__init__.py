@@ -1,0 +1,1 @@
+"""Wires the parts together. Nothing else, but the command line, knows them all."""

@@ -1,0 +1,48 @@
+"""The command line."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from a2a_grpc.errors import A2AError, SetupError
+from a2a_grpc_bridge.cli import probe, servers, stubs
+from a2a_grpc_bridge.logs import harmless
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+for command in (servers.serve, servers.bridge, probe.probe, stubs.stubs):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"a2a-grpc {version('a2a-grpc')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Serve, bridge and call Agent2Agent (A2A) agents over gRPC and HTTP."""
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We report gRPC's failures ourselves, in one line.
+    try:
+        sys.exit(app(prog_name="a2a-grpc", standalone_mode=False))
+    except (SetupError, A2AError) as error:
+        text, code = str(error), 2 if isinstance(error, SetupError) else 1
+    except typer.Abort:
+        sys.exit(130)
+    except Exception as error:
+        # A usage error. Its class moves between releases of Typer.
+        if not hasattr(error, "format_message"):
+            raise
+        text, code = error.format_message(), 2
+    if text:
+        print(f"error: {harmless(' '.join(text.split()))}", file=sys.stderr)
+    sys.exit(code)

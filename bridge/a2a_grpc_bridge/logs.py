@@ -1,0 +1,52 @@
+"""Log lines as text or JSON, with the task and trace that they belong to."""
+
+import json
+import logging
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+from a2a_grpc.engine.runner import TASK_ID
+from a2a_grpc.service import Call
+
+CALL: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
+def harmless(text: str, keep: str = "") -> str:
+    """Escapes what a terminal would act on, or what would forge a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        headers = call.headers if (call := CALL.get()) else {}
+        ids = {
+            "task_id": getattr(record, "task_id", "") or TASK_ID.get() or headers.get("x-task-id", "")[:128],
+            "trace_id": headers.get("traceparent", "")[3:35] or headers.get("x-trace-id", "")[:128],
+        }
+        ids = {name: value for name, value in ids.items() if value}
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        traceback = self.formatException(record.exc_info) if record.exc_info else ""
+        if self._as_json:
+            line = {
+                "time": time,
+                "level": record.levelname.lower(),
+                "logger": record.name,
+                "message": record.getMessage(),
+            }
+            return json.dumps(line | ids | ({"traceback": traceback} if traceback else {}))
+        text = " ".join((time, record.levelname, record.getMessage(), *(f"{k}={v}" for k, v in ids.items())))
+        return "\n  ".join(map(harmless, (text, *traceback.splitlines())))
+
+
+def configure_logging(level: str, format: str) -> None:
+    """Leaves alone a program that has set up logging itself."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(format == "json"))
+    logging.basicConfig(handlers=[handler], level=max(logging.INFO, logging.getLevelNamesMapping()[level.upper()]))
+    # Debugging is for our own lines: other libraries' would show headers and content.
+    logging.getLogger("a2a_grpc").setLevel(level.upper())
+    logging.getLogger("uvicorn").setLevel(logging.WARNING)

@@ -1,0 +1,1 @@
+"""TLS, authentication, tokens and card signatures."""

@@ -1,0 +1,219 @@
+"""Every server option, once. Each is a flag, an `A2A_GRPC_*` variable and a key in the configuration file."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+)
+
+from a2a_grpc.errors import SetupError
+from a2a_grpc.limits import Limits
+from a2a_grpc.service import OPERATIONS
+from a2a_grpc_bridge.files import read_text
+
+_LIMITS = Limits()
+
+
+def _listed(value: Any) -> Any:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+def _pairs(separator: str) -> BeforeValidator:
+    def read(value: Any) -> Any:
+        if not isinstance(value := _listed(value), list):
+            return value
+        if not all(isinstance(item, str) and separator in item for item in value):
+            raise ValueError(f"write each as NAME{separator}VALUE")
+        return {name.strip(): text.strip() for name, _, text in (item.partition(separator) for item in value)}
+
+    return BeforeValidator(read)
+
+
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(check)
+
+
+def _port(address: str) -> str:
+    if int(address.rpartition(":")[2]) > 65535:
+        raise ValueError("the port must be at most 65535")
+    return address
+
+
+def _operation(name: str) -> str:
+    if name not in (*OPERATIONS, "*"):
+        raise ValueError(f"is not an operation{_suggestion(name, OPERATIONS)}")
+    return name
+
+
+def _suggestion(word: str, words: Any) -> str:
+    return "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(word, list(words), 1))
+
+
+def _option(default: Any, section: str, about: str, **rules: Any) -> Any:
+    return Field(default, description=about, title=section, **rules)
+
+
+Address = Annotated[str, _matching(r"(\[[^]]+\]|[^:/\s]+):[0-9]{1,5}", "write it as HOST:PORT"), AfterValidator(_port)]
+Url = Annotated[str, _matching(r"https?://[^/\s]+\S*", "must be an http or https URL")]
+Words = Annotated[list[str], BeforeValidator(_listed)]
+File = Annotated[Path, AfterValidator(Path.expanduser)]
+AgentName = Annotated[
+    str, _matching(r"(?!tasks$)[A-Za-z0-9][\w-]*", "a name has letters, digits, - and _, and is not `tasks`")
+]
+FileBytes = Literal["base64", "raw"]
+
+
+class AgentSettings(BaseModel):
+    """What can differ between the agents behind one bridge."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
+
+    card: File | None = _option(None, "Agent", "A card in JSON, of any generation, to use for the agent's own.")
+    upstream: str | None = None
+    dialect: str | None = _option(None, "Upstream", "1.0, 0.3, 0.2, 0.1, python-a2a, http+json, grpc or grpc-0.3.")
+    follow: bool = _option(False, "Upstream", "Follow the card or a redirect to another host.")
+    card_refresh: float = _option(30, "Upstream", "Seconds between looks at the agent's card and health.", gt=0)
+    upstream_file_bytes: FileBytes = _option("base64", "Upstream", "How a 0.3 gRPC agent holds files.")
+    forward_headers: Words = _option([], "Upstream", "More of callers' headers to pass on.")
+    upstream_headers: Annotated[dict[str, SecretStr], _pairs(":")] = _option({}, "Upstream", "NAME:VALUE to send.")
+    upstream_token_url: Url | None = _option(None, "Upstream", "Where to get client-credentials tokens.")
+    upstream_client_id: str = _option("", "Upstream", "The client id for those tokens.")
+    upstream_client_secret: SecretStr | None = _option(None, "Upstream", "The client secret for those tokens.")
+    upstream_scope: str = _option("", "Upstream", "The scopes to ask for.")
+    upstream_ca: File | None = _option(None, "Upstream", "The authorities that vouch for the agent.")
+    upstream_cert: File | None = _option(None, "Upstream", "Our client certificate.")
+    upstream_key: File | None = _option(None, "Upstream", "Its key.")
+    trusted_keys: Annotated[list[File], BeforeValidator(_listed)] = _option(
+        [], "Upstream", "Require a card signed by a key in this PEM or JWKS file."
+    )
+
+
+class Settings(AgentSettings):
+    agents: dict[AgentName, AgentSettings] = {}
+
+    store: str | None = _option(None, "Agent", "memory, sqlite:PATH or postgresql://…", repr=False)
+    retention: float | None = _option(None, "Agent", "Delete finished tasks after this many seconds.", gt=0)
+    grace: float = _option(10, "Agent", "Seconds that running turns get at shutdown.", ge=0)
+
+    grpc: Address = _option("127.0.0.1:50051", "Listening", "HOST:PORT for gRPC.")
+    http: Address = _option("127.0.0.1:8000", "Listening", "HOST:PORT for JSON-RPC, HTTP+JSON and the card.")
+    public_grpc: str | None = _option(None, "Listening", "The gRPC address to put in the card.")
+    public_url: Url | None = _option(None, "Listening", "The HTTP address to put in the card.")
+    file_bytes: FileBytes = _option("base64", "Listening", "How 0.3 gRPC callers hold files, unless they say.")
+    allowed_hosts: Words = _option([], "Listening", "More Host names to answer on loopback.")
+    cors_origins: Words = _option([], "Listening", "Origins of web pages that may call.")
+
+    tls_cert: File | None = _option(None, "Security", "The certificate for both listeners.")
+    tls_key: File | None = _option(None, "Security", "Its key.")
+    tls_client_ca: File | None = _option(None, "Security", "Require client certificates from these authorities.")
+    api_keys: File | None = _option(None, "Security", "A file with one name:key on each line.")
+    jwt_issuer: str | None = _option(None, "Security", "Accept bearer tokens from this issuer.")
+    jwt_audience: str | None = _option(None, "Security", "The audience that tokens must name.")
+    jwks_url: Url | None = _option(None, "Security", "The issuer's keys, if it has no OpenID discovery.")
+    jwks_ca: File | None = _option(None, "Security", "The authorities that vouch for the issuer.")
+    jwt_algorithms: Annotated[
+        list[Annotated[str, _matching(r"[RPE]S(256|384|512)|EdDSA", "must be a public-key algorithm")]],
+        BeforeValidator(_listed),
+    ] = _option(["RS256", "PS256", "ES256", "EdDSA"], "Security", "The algorithms that tokens may use.")
+    jwt_max_lifetime: float | None = _option(None, "Security", "Refuse tokens that last more seconds.", gt=0)
+    authenticate: str | Callable[..., Any] | None = _option(None, "Security", "MODULE:FUNCTION that names a caller.")
+    require_scopes: Annotated[dict[Annotated[str, AfterValidator(_operation)], str], _pairs("=")] = _option(
+        {}, "Security", "OPERATION=SCOPES that a caller needs; * is every operation."
+    )
+    grant_scopes: Annotated[dict[str, str], _pairs("=")] = _option(
+        {}, "Security", "NAME=SCOPES for the holder of a key or a certificate."
+    )
+    signing_key: File | None = _option(None, "Security", "Sign the card with this PEM private key.")
+    signing_key_id: str | None = _option(None, "Security", "The key's id in the signature.")
+    allow_plaintext: bool = _option(False, "Security", "Listen beyond loopback without TLS.")
+    allow_anonymous: bool = _option(False, "Security", "Listen beyond loopback without authentication.")
+
+    webhooks: bool = _option(True, "Webhooks", "Offer push notifications.")
+    webhook_allow: Words = _option([], "Webhooks", "Private addresses or networks that may be called.")
+    webhook_secret: SecretStr | None = _option(None, "Webhooks", "Sign deliveries with this base64 secret.")
+    webhook_timeout: float = _option(10, "Webhooks", "Seconds for one attempt.", gt=0)
+
+    max_message_size: ByteSize = _option(_LIMITS.max_message_size, "Limits", "Bytes in a message.", gt=0, lt=2**31)
+    max_parts: int = _option(_LIMITS.max_parts, "Limits", "Parts in a message.", gt=0)
+    max_task_size: ByteSize = _option(_LIMITS.max_task_size, "Limits", "Bytes in a task.", gt=0, le=900_000_000)
+    max_streams: int = _option(_LIMITS.max_streams, "Limits", "Open streams for each caller.", gt=0)
+    max_rate: int = _option(_LIMITS.max_rate, "Limits", "Calls a second for each caller.", gt=0)
+    request_timeout: float = _option(_LIMITS.request_timeout, "Limits", "Seconds to send a request.", gt=0)
+    max_turns: int = _option(_LIMITS.max_turns, "Limits", "Turns that run at once.", gt=0)
+    max_queued_turns: int = _option(_LIMITS.max_queued_turns, "Limits", "Turns that wait to run.", ge=0)
+    turn_timeout: float = _option(_LIMITS.turn_timeout, "Limits", "Seconds that a turn may run.", gt=0)
+
+    log_level: Literal["debug", "info", "warning", "error"] = _option("info", "Observing", "debug logs each call.")
+    log_format: Literal["text", "json"] = _option("text", "Observing", "How log lines are written.")
+    metrics: bool = _option(True, "Observing", "Serve /metrics.")
+    otel: bool = _option(False, "Observing", "Make an OpenTelemetry span for each call.")
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**{name: getattr(self, name) for name in Limits.__slots__})
+
+
+def _from_file(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Keys may be spelled like flags, and files are found from the configuration's own folder."""
+    values = {key.replace("-", "_"): value for key, value in table.items()}
+    for key, value in values.items():
+        if key in Settings.model_fields and "Path" in str(Settings.model_fields[key].annotation):
+            located = [folder / Path(item).expanduser() if isinstance(item, str) else item for item in _as_list(value)]
+            values[key] = located if key == "trusted_keys" or isinstance(value, list) else located[0]
+        elif key == "store" and isinstance(value, str) and value.startswith("sqlite:"):
+            values[key] = f"sqlite:{folder / Path(value.removeprefix('sqlite:')).expanduser()}"
+        elif key == "agents" and isinstance(value, dict):
+            values[key] = {name: _from_file(a, folder) if isinstance(a, dict) else a for name, a in value.items()}
+    return values
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def load_settings(config: Path | str | None = None, **options: Any) -> Settings:
+    """Options win over variables, and variables over the file."""
+    stored: dict[str, Any] = {}
+    if config := config or os.environ.get("A2A_GRPC_CONFIG"):
+        try:
+            stored = _from_file(tomllib.loads(read_text(Path(config), "the configuration")), Path(config).parent)
+        except tomllib.TOMLDecodeError as error:
+            raise SetupError(f"{config} is not valid TOML: {error}") from None
+    variables = {name: text for name in Settings.model_fields if (text := os.environ.get(f"A2A_GRPC_{name.upper()}"))}
+    options = {name: value for name, value in options.items() if value is not None}
+    try:
+        return Settings.model_validate(stored | variables | options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        steps = [str(step) for step in problem["loc"] if step != "[key]"]
+        text = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            known = AgentSettings if len(steps) > 1 else Settings
+            misplaced = steps[-1] in Settings.model_fields
+            text = (
+                "belongs at the top of the file"
+                if misplaced
+                else f"is not an option{_suggestion(steps[-1], known.model_fields)}"
+            )
+        source = (
+            "" if steps[0] in options else f"A2A_GRPC_{steps[0].upper()}: " if steps[0] in variables else f"{config}: "
+        )
+        raise SetupError(f"{source}{'.'.join(steps)}: {text}") from None
