@@ -1,0 +1,34 @@
+from contextlib import ExitStack
+from functools import cache
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.peers import RealAgent
+from tests.support.processes import Served
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def demo_server():
+    """`a2a-grpc serve --demo`, as a process that tests share."""
+    with Served("serve", "--demo") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def real_agent():
+    """Starts one of tests/agents by name, once."""
+    with ExitStack() as stack:
+        yield cache(lambda name: stack.enter_context(RealAgent(name)))
+
+
+@pytest.fixture(scope="session")
+def bridge_to(real_agent):
+    """Starts `a2a-grpc bridge`, with no flags, in front of a real agent, once."""
+    with ExitStack() as stack:
+        yield cache(lambda name: stack.enter_context(Served("bridge", real_agent(name).url)))

@@ -1,0 +1,1 @@
+"""What the tests share: processes, real agents, clients and short ways to say things."""
