@@ -16,7 +16,11 @@ def buf(*arguments: str) -> bytes:
 
 def generated() -> dict[Path, bytes]:
     with tempfile.TemporaryDirectory() as out:
-        buf("generate", "--template", json.dumps({"version": "v2", "plugins": [{"local": "protoc-gen-mypy", "out": out}]}))
+        buf(
+            "generate",
+            "--template",
+            json.dumps({"version": "v2", "plugins": [{"local": "protoc-gen-mypy", "out": out}]}),
+        )
         return {
             TYPES / "__init__.pyi": Path(out, "lf/a2a/v1/a2a_pb2.pyi").read_bytes(),
             TYPES / "v03.pyi": Path(out, "a2a/v1/a2a_pb2.pyi").read_bytes(),

@@ -140,9 +140,7 @@ def rust(job: Job) -> None:
     crate = job.work / "generator"
     job.render("rust-generator", crate)
     pins = [(crate / name).read_text("utf-8") for name in ("Cargo.toml", "src/main.rs")]
-    home = job.generator(
-        pins, lambda home: job.run("cargo", "install", "--debug", "--path", crate, "--root", home)
-    )
+    home = job.generator(pins, lambda home: job.run("cargo", "install", "--debug", "--path", crate, "--root", home))
     job.buf("build", job.stage().name, "--as-file-descriptor-set", "-o", "a2a.binpb")
     job.run(home / "bin" / f"a2a-generator{EXE}", "a2a.binpb", job.work)
     code = (job.work / f"{job.protocol.proto_package}.rs").read_text("utf-8")

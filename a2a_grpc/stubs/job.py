@@ -23,7 +23,7 @@ PROTO = HERE / "proto" if (HERE / "proto").is_dir() else HERE.parents[1] / "prot
 VERSIONS = {
     # Generated Python needs a protobuf as new as its generator's, so an older one suits more people.
     "grpcio_tools": "1.76.0" if sys.version_info < (3, 15) else "1.86.0",
-    "python_protobuf": "6.31.1" if sys.version_info < (3, 15) else "7.37.1",
+    "python_protobuf": "6.31.1" if sys.version_info < (3, 15) else "7.35.1",
     "mypy_protobuf": "5.1.0",
     "go": "1.25.0",
     "go_grpc": "v1.84.0",

@@ -38,9 +38,7 @@ def stubs(
         typer.Option(metavar="NAME", help="The Python, npm or Java package, Go module or Rust crate."),
     ] = None,
     protocol: Annotated[Protocol, typer.Option(help="The A2A version.")] = Protocol.V1,
-    stubs_only: Annotated[
-        bool, typer.Option("--stubs-only", help="Leave out the manifest and the example.")
-    ] = False,
+    stubs_only: Annotated[bool, typer.Option("--stubs-only", help="Leave out the manifest and the example.")] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Overwrite files that were edited or not written by this command.")
     ] = False,

@@ -1,0 +1,56 @@
+import json
+import shutil
+
+import pytest
+
+from tests.stubs.support import HERE, PATIENT, check_example, contents, follow, run, seen_by_an_sdk, stubs
+from tests.support.processes import need
+
+pytestmark = PATIENT
+
+
+def setup_module():
+    need("go")
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("go project")
+    return stubs("go", folder), folder
+
+
+@pytest.fixture(scope="module")
+def sdk_caller(tmp_path_factory):
+    folder = shutil.copytree(HERE / "sdk_go", tmp_path_factory.mktemp("go") / "sdk")
+    run("go", "build", "-mod=mod", "-o", "caller", cwd=folder)
+    return folder / "caller"
+
+
+def test_the_example_streams_a_task_and_reads_a_typed_error(project, demo_server):
+    check_example(follow(*project, demo_server.grpc))
+
+
+def test_the_example_reaches_a_03_agent_through_the_bridge(project, bridge_to):
+    check_example(follow(*project, bridge_to("sdk03").grpc, "chunks"), ["a", "b", "c"])
+
+
+def test_a_03_project_with_its_own_module_path_runs(tmp_path, demo_server):
+    commands = stubs("go", tmp_path, "--protocol", "0.3", "--package", "example.com/Acme/agent-calls/v2")
+    assert run("go", "list", "./a2av03", cwd=tmp_path) == "example.com/Acme/agent-calls/v2/a2av03\n"
+    assert run("gofmt", "-l", tmp_path) == ""
+    check_example(follow(commands, tmp_path, demo_server.grpc))
+
+
+def test_stubs_alone_join_an_existing_module_in_both_versions(tmp_path, project):
+    for name in ("go.mod", "go.sum"):
+        shutil.copy(project[1] / name, tmp_path)
+    for protocol in ("1.0", "0.3"):
+        stubs("go", tmp_path, "--stubs-only", "--protocol", protocol)
+    assert run("go", "list", "./...", cwd=tmp_path).split() == ["a2astubs/a2av03", "a2astubs/a2av1"]
+    run("go", "build", "./...", cwd=tmp_path)
+    assert contents(tmp_path)["go.mod"] == contents(project[1])["go.mod"]
+
+
+@pytest.mark.parametrize("protocol", ["1.0", "0.3"])
+def test_the_official_go_sdk_calls_us_over_grpc(sdk_caller, demo_server, protocol):
+    assert json.loads(run(sdk_caller, demo_server.url, protocol)) == seen_by_an_sdk(protocol)
