@@ -4,11 +4,14 @@ import json
 import logging
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from urllib.parse import quote
 
 from a2a_grpc.engine.runner import TASK_ID
 from a2a_grpc.service import Call
 
 CALL: ContextVar[Call | None] = ContextVar("call", default=None)
+AGENT = ContextVar("agent", default="")
+"""Which of a bridge's many agents a line is about."""
 
 
 def harmless(text: str, keep: str = "") -> str:
@@ -24,6 +27,7 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         headers = call.headers if (call := CALL.get()) else {}
         ids = {
+            "agent": AGENT.get(),
             "task_id": getattr(record, "task_id", "") or TASK_ID.get() or headers.get("x-task-id", "")[:128],
             "trace_id": headers.get("traceparent", "")[3:35] or headers.get("x-trace-id", "")[:128],
         }
@@ -38,15 +42,18 @@ class _Formatter(logging.Formatter):
                 "message": record.getMessage(),
             }
             return json.dumps(line | ids | ({"traceback": traceback} if traceback else {}))
-        text = " ".join((time, record.levelname, record.getMessage(), *(f"{k}={v}" for k, v in ids.items())))
+        # A caller chooses some ids, and could forge another field with a space.
+        fields = (f"{name}={quote(value, errors='replace')}" for name, value in ids.items())
+        text = " ".join((time, record.levelname, record.getMessage(), *fields))
         return "\n  ".join(map(harmless, (text, *traceback.splitlines())))
 
 
-def configure_logging(level: str, format: str) -> None:
-    """Leaves alone a program that has set up logging itself."""
+def configure_logging(level: str, format: str, force: bool) -> None:
+    """Unless forced, keeps the handlers of a program that has set up logging itself."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(format == "json"))
-    logging.basicConfig(handlers=[handler], level=max(logging.INFO, logging.getLevelNamesMapping()[level.upper()]))
     # Debugging is for our own lines: other libraries' would show headers and content.
+    logging.basicConfig(handlers=[handler], level="INFO" if level == "debug" else level.upper(), force=force)
+    logging.captureWarnings(True)
     logging.getLogger("a2a_grpc").setLevel(level.upper())
     logging.getLogger("uvicorn").setLevel(logging.WARNING)

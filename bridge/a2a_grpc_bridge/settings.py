@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +19,7 @@ from pydantic import (
     SecretStr,
     ValidationError,
 )
+from pydantic_core import ErrorDetails
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc.limits import Limits
@@ -28,12 +30,16 @@ _LIMITS = Limits()
 
 
 def _listed(value: Any) -> Any:
-    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+    items = [value] if isinstance(value, str) else value
+    if isinstance(items, list) and all(isinstance(item, str) for item in items):
+        return [word.strip() for word in ",".join(items).split(",") if word.strip()]
+    return value
 
 
 def _pairs(separator: str) -> BeforeValidator:
     def read(value: Any) -> Any:
-        if not isinstance(value := _listed(value), list):
+        # The items of a list stay whole, so that a value can hold a comma.
+        if not isinstance(value := _listed(value) if isinstance(value, str) else value, list):
             return value
         if not all(isinstance(item, str) and separator in item for item in value):
             raise ValueError(f"write each as NAME{separator}VALUE")
@@ -51,10 +57,14 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _port(address: str) -> str:
-    if int(address.rpartition(":")[2]) > 65535:
-        raise ValueError("the port must be at most 65535")
-    return address
+def _host_and_port(address: str) -> str:
+    try:
+        url = urlsplit(address if "://" in address else f"//{address}")
+        if (url.hostname or "").encode("idna") and url.port != -1:  # Reading the port checks it.
+            return address
+    except ValueError:
+        pass
+    raise ValueError("needs a valid host, and a port of at most 65535")
 
 
 def _operation(name: str) -> str:
@@ -71,12 +81,16 @@ def _option(default: Any, section: str, about: str, **rules: Any) -> Any:
     return Field(default, description=about, title=section, **rules)
 
 
-Address = Annotated[str, _matching(r"(\[[^]]+\]|[^:/\s]+):[0-9]{1,5}", "write it as HOST:PORT"), AfterValidator(_port)]
-Url = Annotated[str, _matching(r"https?://[^/\s]+\S*", "must be an http or https URL")]
+_HOST = AfterValidator(_host_and_port)
+Address = Annotated[str, _matching(r"(\[[^]]+\]|[^:/\s]+):[0-9]{1,5}", "write it as HOST:PORT"), _HOST]
+Url = Annotated[str, _matching(r"https?://[^/\s]+\S*", "must be an http or https URL"), _HOST]
+BaseUrl = Annotated[Url, _matching(r"[^@?#]+", "cannot hold credentials, a query or a fragment")]
 Words = Annotated[list[str], BeforeValidator(_listed)]
-File = Annotated[Path, AfterValidator(Path.expanduser)]
+File = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]
 AgentName = Annotated[
-    str, _matching(r"(?!tasks$)[A-Za-z0-9][\w-]*", "a name has letters, digits, - and _, and is not `tasks`")
+    str,
+    _matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "a name has only letters, digits, - and _"),
+    _matching(r"(?!(tasks|extendedAgentCard)$).*", "the protocol uses this path; choose another name"),
 ]
 FileBytes = Literal["base64", "raw"]
 
@@ -84,9 +98,11 @@ FileBytes = Literal["base64", "raw"]
 class AgentSettings(BaseModel):
     """What can differ between the agents behind one bridge."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", defer_build=True, hide_input_in_errors=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
 
-    card: File | None = _option(None, "Agent", "A card in JSON, of any generation, to use for the agent's own.")
+    card: File | None = _option(None, "Agent", "A JSON card to serve in place of the agent's own.")
     upstream: str | None = None
     dialect: str | None = _option(None, "Upstream", "1.0, 0.3, 0.2, 0.1, python-a2a, http+json, grpc or grpc-0.3.")
     follow: bool = _option(False, "Upstream", "Follow the card or a redirect to another host.")
@@ -115,8 +131,8 @@ class Settings(AgentSettings):
 
     grpc: Address = _option("127.0.0.1:50051", "Listening", "HOST:PORT for gRPC.")
     http: Address = _option("127.0.0.1:8000", "Listening", "HOST:PORT for JSON-RPC, HTTP+JSON and the card.")
-    public_grpc: str | None = _option(None, "Listening", "The gRPC address to put in the card.")
-    public_url: Url | None = _option(None, "Listening", "The HTTP address to put in the card.")
+    public_grpc: str | None = _option(None, "Listening", "The HOST:PORT for gRPC that the card names.")
+    public_url: BaseUrl | None = _option(None, "Listening", "The base URL that the card names.")
     file_bytes: FileBytes = _option("base64", "Listening", "How 0.3 gRPC callers hold files, unless they say.")
     allowed_hosts: Words = _option([], "Listening", "More Host names to answer on loopback.")
     cors_origins: Words = _option([], "Listening", "Origins of web pages that may call.")
@@ -171,49 +187,84 @@ class Settings(AgentSettings):
         return Limits(**{name: getattr(self, name) for name in Limits.__slots__})
 
 
-def _from_file(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def holds_files(name: str) -> bool:
+    return "Path" in str(Settings.model_fields[name].annotation)
+
+
+def _from_file(table: Mapping[str, Any], config: Path) -> dict[str, Any]:
     """Keys may be spelled like flags, and files are found from the configuration's own folder."""
-    values = {key.replace("-", "_"): value for key, value in table.items()}
-    for key, value in values.items():
-        if key in Settings.model_fields and "Path" in str(Settings.model_fields[key].annotation):
-            located = [folder / Path(item).expanduser() if isinstance(item, str) else item for item in _as_list(value)]
-            values[key] = located if key == "trusted_keys" or isinstance(value, list) else located[0]
+
+    def located(item: Any) -> Any:
+        return config.parent / os.path.expanduser(item) if item and isinstance(item, str) else item
+
+    values: dict[str, Any] = {}
+    for spelled, value in table.items():
+        if (key := spelled.replace("-", "_")) in values:
+            raise SetupError(f"{config}: {key}: is given twice")
+        if key in Settings.model_fields and holds_files(key):
+            value = _listed(value) if key == "trusted_keys" else value
+            value = list(map(located, value)) if isinstance(value, list) else located(value)
         elif key == "store" and isinstance(value, str) and value.startswith("sqlite:"):
-            values[key] = f"sqlite:{folder / Path(value.removeprefix('sqlite:')).expanduser()}"
+            value = f"sqlite:{located(value.removeprefix('sqlite:'))}"
         elif key == "agents" and isinstance(value, dict):
-            values[key] = {name: _from_file(a, folder) if isinstance(a, dict) else a for name, a in value.items()}
+            value = {name: _from_file(own, config) if isinstance(own, dict) else own for name, own in value.items()}
+        values[key] = value
     return values
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _variable(*steps: str) -> str:
+    return "_".join(("A2A_GRPC", *steps)).upper().replace("-", "_")
 
 
-def load_settings(config: Path | str | None = None, **options: Any) -> Settings:
-    """Options win over variables, and variables over the file."""
-    stored: dict[str, Any] = {}
-    if config := config or os.environ.get("A2A_GRPC_CONFIG"):
+def _explain(problem: ErrorDetails, steps: list[str]) -> str:
+    if problem["type"] == "extra_forbidden":
+        if steps[-1] in Settings.model_fields:
+            return "belongs at the top of the file, above the first [table]"
+        known = AgentSettings if len(steps) > 1 else Settings
+        hint = _suggestion(steps[-1].lower(), known.model_fields)
+        if not hint and isinstance(problem["input"], dict):
+            return "is not an option; write options at the top of the file, and agents as [agents.NAME]"
+        return f"is not an option{hint}"
+    if steps[0] == "agents" and problem["type"] in ("dict_type", "model_type") and len(steps) < 3:
+        return "write each agent as a table, [agents.NAME], with its upstream in it"
+    return problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+
+
+def load_settings(spell: Callable[[str], str] = str, /, config: Path | str | None = None, **options: Any) -> Settings:
+    """Options win over variables, and variables over the file. `spell` writes an option as its user did."""
+    values: dict[str, Any] = {}
+    if config := config or os.environ.get(_variable("config")):
         try:
-            stored = _from_file(tomllib.loads(read_text(Path(config), "the configuration")), Path(config).parent)
+            values = _from_file(tomllib.loads(read_text(Path(config), "the configuration")), Path(config))
         except tomllib.TOMLDecodeError as error:
             raise SetupError(f"{config} is not valid TOML: {error}") from None
-    variables = {name: text for name in Settings.model_fields if (text := os.environ.get(f"A2A_GRPC_{name.upper()}"))}
-    options = {name: value for name, value in options.items() if value is not None}
+    tables: dict[tuple[str, ...], dict[str, Any]] = {(): values}
+    if isinstance(agents := values.get("agents"), dict):
+        tables |= {("agents", name): own for name, own in agents.items() if isinstance(own, dict)}
+    sources: dict[tuple[str, ...], str] = {}
+    for place, table in tables.items():
+        for name in (AgentSettings if place else Settings).model_fields:
+            if text := os.environ.get(variable := _variable(*place, name)):
+                table[name], sources[*place, name] = text, variable
+    for name, value in options.items():
+        if value is not None:
+            values[name], sources[name,] = value, spell(name)
     try:
-        return Settings.model_validate(stored | variables | options)
+        return Settings.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
-        steps = [str(step) for step in problem["loc"] if step != "[key]"]
-        text = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "extra_forbidden":
-            known = AgentSettings if len(steps) > 1 else Settings
-            misplaced = steps[-1] in Settings.model_fields
-            text = (
-                "belongs at the top of the file"
-                if misplaced
-                else f"is not an option{_suggestion(steps[-1], known.model_fields)}"
-            )
-        source = (
-            "" if steps[0] in options else f"A2A_GRPC_{steps[0].upper()}: " if steps[0] in variables else f"{config}: "
-        )
-        raise SetupError(f"{source}{'.'.join(steps)}: {text}") from None
+        steps = [step for step in problem["loc"] if isinstance(step, str) and step != "[key]"]
+        depth = 3 if steps[0] == "agents" and ("agents",) not in sources else 1
+        source = sources.get(tuple(steps[:depth])) or f"{config}: {'.'.join(steps[:depth])}"
+        raise SetupError(f"{'.'.join([source, *steps[depth:]])}: {_explain(problem, steps)}") from None
+
+
+def misspelled_variables() -> list[str]:
+    """Only near misses, since other things share the prefix: Kubernetes names a service's address with it."""
+    known = {_variable(name).removeprefix("A2A_GRPC_") for name in (*Settings.model_fields, "config")}
+    given = {name.removeprefix("A2A_GRPC_") for name in os.environ if name.startswith("A2A_GRPC_")}
+    return [
+        f"{_variable(name)} is not a server option; did you mean {_variable(close)}?"
+        for name in sorted(given - known)
+        for close in difflib.get_close_matches(name, known, 1, 0.85)
+    ]

@@ -1,17 +1,18 @@
 """One agent, or one bridge, with its wrappers in order and its HTTP pages."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from yarl import URL
 
-from a2a_grpc.errors import SetupError
+from a2a_grpc.errors import MethodNotFoundError, SetupError
 from a2a_grpc.guard import Guarded
 from a2a_grpc.service import OPERATIONS
-from a2a_grpc_bridge.app.backend import open_agent, open_bridge
+from a2a_grpc_bridge.app.backend import check_roles, open_agent, open_bridge
 from a2a_grpc_bridge.app.cards import INDEX_PATH, Publisher
 from a2a_grpc_bridge.app.loading import as_agent, import_object
 from a2a_grpc_bridge.client.card import CARD_PATHS
@@ -34,6 +35,8 @@ def _authenticator(settings: Settings) -> Authenticator | None:
         issuer = settings.jwt_issuer, settings.jwt_audience, settings.jwt_algorithms, settings.jwks_url
         schemes.append(BearerTokens(*issuer, settings.jwt_max_lifetime, client_tls(settings.jwks_ca, None, None)[0]))
     hook = import_object(settings.authenticate) if isinstance(settings.authenticate, str) else settings.authenticate
+    if not (hook is None or callable(hook)):
+        raise SetupError(f"authenticate: {settings.authenticate} is not a function")
     if schemes or hook or settings.tls_client_ca:
         grants = {name: frozenset(scopes.split()) for name, scopes in settings.grant_scopes.items()}
         return Authenticator(schemes, hook, settings.tls_client_ca is not None, grants)
@@ -46,7 +49,9 @@ def _tracer(settings: Settings) -> Tracer | None:
     if not settings.otel:
         return None
     try:
-        from a2a_grpc_bridge.tracing import traced
+        from a2a_grpc_bridge.tracing import export_spans, traced
+
+        export_spans()
     except ModuleNotFoundError:
         raise SetupError("otel needs OpenTelemetry: install a2a-grpc with its `otel` extra") from None
     return traced
@@ -57,6 +62,7 @@ class Application:
 
     def __init__(self, agent: Any, settings: Settings) -> None:
         """`agent` is anything that can be served, or None to bridge to what the settings name."""
+        check_roles(settings, bridging=agent is None)
         self._agent = None if agent is None else as_agent(agent, settings.card)
         self._settings = settings
         self._authenticator = _authenticator(settings)
@@ -64,14 +70,20 @@ class Application:
         self._stack = AsyncExitStack()
         self._opening = asyncio.Lock()
         self._http: HttpApp | None = None
-        self._closing = False
+        self._running = False
 
     async def __aenter__(self) -> Self:
         async with self._opening, AsyncExitStack() as stack:
-            if self._http is None:
+            if not self._running:
                 await self._open(stack)
-                self._stack, self._closing = stack.pop_all(), False
+                self._stack, self._running = stack.pop_all(), True
         return self
+
+    @asynccontextmanager
+    async def lifespan(self, _: object = None) -> AsyncIterator[None]:
+        """The `lifespan` for a Starlette or FastAPI app that mounts this one; they do not pass theirs on."""
+        async with self:
+            yield
 
     async def _open(self, stack: AsyncExitStack) -> None:
         settings, metrics, authenticator = self._settings, self._metrics, self._authenticator
@@ -100,23 +112,29 @@ class Application:
         )
 
     async def __aexit__(self, *_: object) -> None:
-        self._closing = True
+        self._running = False
         await self._stack.aclose()
 
     def _ready(self, name: str = "") -> bool:
         """A bridge for many agents is ready while any of them is."""
         upstreams = self._backend.upstreams
         asked = [upstream.ready for key, upstream in upstreams.items() if name in ("", key)]
-        return not self._closing and (any(asked) or not (upstreams or name))
+        return self._running and (any(asked) or not upstreams)
 
     async def _alive(self, exchange: Exchange, _: str) -> None:
         await exchange.respond(200, b"alive\n", b"text/plain")
 
     async def _readiness(self, exchange: Exchange, name: str) -> None:
+        if name and name not in self._backend.upstreams:
+            raise MethodNotFoundError(f"there is no agent at this address; see {INDEX_PATH}")
         ready = self._ready(name)
         await exchange.respond(200 if ready else 503, b"ready\n" if ready else b"not ready\n", b"text/plain")
 
-    async def _scrape(self, exchange: Exchange, _: str) -> None:
+    async def _scrape(self, exchange: Exchange, name: str) -> None:
+        if name:  # One path only, so that a proxy can keep it private.
+            raise MethodNotFoundError("metrics are at /metrics")
+        for name, upstream in self._backend.upstreams.items():
+            self._metrics.ready.labels(name).set(upstream.ready)
         await exchange.respond(200, generate_latest(self._metrics.registry), CONTENT_TYPE_LATEST.encode())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -136,3 +154,5 @@ class Application:
             await receive()
             await self.__aexit__()
             await send({"type": "lifespan.shutdown.complete"})
+        else:
+            await send({"type": "websocket.close"})

@@ -1,8 +1,10 @@
 """Builds what stands behind the servers: an engine, a bridge, or a bridge with a memory."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +19,7 @@ from a2a_grpc_bridge.client.discovery import Target
 from a2a_grpc_bridge.client.relay import Relay
 from a2a_grpc_bridge.client.repairs.aliases import Aliased
 from a2a_grpc_bridge.client.upstream import Credentials, Upstream
+from a2a_grpc_bridge.logs import AGENT
 from a2a_grpc_bridge.metrics import Metrics
 from a2a_grpc_bridge.security.client_credentials import ClientCredentials
 from a2a_grpc_bridge.security.tls import client_tls
@@ -47,7 +50,9 @@ class _Routed(s.Dispatcher):
         self._services = services
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
-        service, request.tenant = pick(self._services, request.tenant), ""
+        service = pick(self._services, request.tenant)
+        AGENT.set(request.tenant)
+        request.tenant = ""
         return operation.on(service, request, call)
 
     stream = unary
@@ -64,7 +69,8 @@ class _ByCredentials(s.Dispatcher):
         upstream: Upstream = pick(self._upstreams, request.tenant)
         if call.caller is s.ANONYMOUS:
             try:
-                await upstream.known(call)  # Its card may name more headers that are credentials.
+                if not upstream.found:
+                    await upstream.known(call)  # Its card may name more headers that are credentials.
             except A2AError:
                 if operation in (s.SEND, s.STREAM):
                     raise
@@ -106,7 +112,7 @@ async def open_agent(agent: Agent, settings: Settings, metrics: Metrics, stack: 
     async def card() -> t.AgentCard:
         return agent.card
 
-    name = re.sub(r"[^a-z0-9]+", "-", agent.card.name.lower())[:60].strip("-") or "agent"
+    name = re.sub(r"\W+", "-", agent.card.name.lower())[:50].strip("-") or "agent"
     engine = await _engine(agent, settings.store or f"sqlite:.a2a-grpc/{name}.sqlite", settings, metrics, stack)
     return Backend(engine, {"": card}, settings.webhooks)
 
@@ -147,21 +153,41 @@ def reach(settings: AgentSettings) -> tuple[Target, Credentials | None]:
     return target, credentials if fixed or tokens else None
 
 
-async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics, stack: AsyncExitStack) -> Backend:
-    if settings.agents and settings.upstream:
+def check_roles(settings: Settings, bridging: bool) -> None:
+    """Refuses an option that would be ignored, since it may be one that guards something."""
+    given = sorted(name for name in settings.model_fields_set if name in AgentSettings.model_fields)
+    if not bridging:
+        for name in [*given, *(["agents"] if settings.agents else [])]:
+            if name != "card":
+                raise SetupError(f"{name} is an option of `bridge`, not of `serve`")
+    elif settings.agents and settings.upstream:
         raise SetupError("give one upstream, or agents in the configuration file, but not both")
+    elif settings.agents and given:
+        raise SetupError(f"{given[0]}: with many agents, each has its own; put it under [agents.NAME]")
+    elif not (settings.agents or settings.upstream):
+        raise SetupError("give the agent's URL or grpc://HOST:PORT, or --config with [agents.NAME] tables")
+
+
+async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics, stack: AsyncExitStack) -> Backend:
     if authenticates and not settings.store:
         raise SetupError(
             "a bridge that authenticates callers needs --store (memory will do): without one it cannot know "
             "whose a task is, and any caller could read any other's"
         )
-    upstreams = {}
-    for name, own in (settings.agents or {"": settings}).items():
+    upstreams: dict[str, Upstream] = {}
+
+    async def close() -> None:
+        # Together, so that they share one grace period. With a store, the engine has already given it.
+        await asyncio.gather(*(one.close(0 if settings.store else settings.grace) for one in upstreams.values()))
+
+    stack.push_async_callback(close)
+    agents = settings.agents or {"": settings}
+    for name, own in agents.items():
         try:
             target, credentials = reach(own)
         except SetupError as error:
             raise SetupError(f"agents.{name}: {error}" if name else str(error)) from None
-        upstream = upstreams[name] = Upstream(
+        upstreams[name] = Upstream(
             target,
             settings.limits,
             credentials=credentials,
@@ -171,14 +197,16 @@ async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics,
             # With a store, the engine counts outcomes.
             on_outcome=(lambda state, seconds: None) if settings.store else metrics.outcome,
         )
-        stack.push_async_callback(upstream.close, 0 if settings.store else settings.grace)
-        upstream.watch(own.card_refresh)
     cards = {name: upstream.card for name, upstream in upstreams.items()}
     services: Mapping[str, s.A2AService] = (
         upstreams if settings.store else {n: Aliased(u) for n, u in upstreams.items()}
     )
     service = services.get("") or _Routed(services)
-    if not settings.store:
-        return Backend(service, cards, None, upstreams)
-    engine = await _engine(Relay.to(service, settings.max_task_size), settings.store, settings, metrics, stack)
-    return Backend(_ByCredentials(engine, upstreams), cards, settings.webhooks, upstreams)
+    if settings.store:
+        engine = await _engine(Relay.to(service, settings.max_task_size), settings.store, settings, metrics, stack)
+        service = _ByCredentials(engine, upstreams)
+    for name, upstream in upstreams.items():
+        context = copy_context()
+        context.run(AGENT.set, name)
+        context.run(upstream.watch, agents[name].card_refresh)
+    return Backend(service, cards, settings.webhooks if settings.store else None, upstreams)

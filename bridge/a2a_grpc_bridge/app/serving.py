@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import logging
 import signal
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc.transport.server import GrpcServer
@@ -16,8 +18,9 @@ from a2a_grpc_bridge.hosts import is_loopback
 from a2a_grpc_bridge.logs import configure_logging
 from a2a_grpc_bridge.security.tls import server_tls
 from a2a_grpc_bridge.server.listener import HttpListener, bind
-from a2a_grpc_bridge.settings import Settings, load_settings
+from a2a_grpc_bridge.settings import Settings, load_settings, misspelled_variables
 
+logger = logging.getLogger("a2a_grpc")
 T = TypeVar("T")
 
 
@@ -29,11 +32,10 @@ class Server:
     """As `host:port`."""
 
 
-def _prepare(agent: Any, options: dict[str, Any]) -> tuple[Application, Settings]:
+def _prepare(agent: Any, options: dict[str, Any]) -> tuple[Any, Settings]:
     if isinstance(agent, str):
         agent, options = None, options | {"upstream": agent}
-    settings = load_settings(**options)
-    return Application(agent, settings), settings
+    return agent, load_settings(**options)
 
 
 def asgi_app(agent: Any, **options: Any) -> Application:
@@ -42,7 +44,7 @@ def asgi_app(agent: Any, **options: Any) -> Application:
     `agent` is an `@agent`, an a2a-sdk executor, or the address of an agent to bridge. The options are the
     command line's, with underscores.
     """
-    return _prepare(agent, options)[0]
+    return Application(*_prepare(agent, options))
 
 
 def _check_exposure(settings: Settings, authenticates: bool) -> None:
@@ -58,10 +60,20 @@ def _check_exposure(settings: Settings, authenticates: bool) -> None:
             raise SetupError(f"{address} can be reached from other machines, and has no {missing}")
 
 
-@asynccontextmanager
-async def serving(agent: Any, **options: Any) -> AsyncIterator[Server]:
+def _grpc_is_hidden(settings: Settings) -> bool:
+    """Whether those who read the card at its public address could not reach the gRPC port."""
+    remote = settings.public_url and not is_loopback(urlsplit(settings.public_url).hostname or "")
+    return bool(remote) and not settings.public_grpc and is_loopback(settings.grpc.rpartition(":")[0])
+
+
+def serving(agent: Any, **options: Any) -> AbstractAsyncContextManager[Server]:
     """Serves an agent on gRPC and HTTP for the length of an `async with`. Arguments are as for `asgi_app`."""
-    app, settings = _prepare(agent, options)
+    return _listening(*_prepare(agent, options))
+
+
+@asynccontextmanager
+async def _listening(agent: Any, settings: Settings) -> AsyncIterator[Server]:
+    app = Application(agent, settings)
     _check_exposure(settings, app._authenticator is not None)
     tls, grpc_tls = (
         server_tls(settings.tls_cert, settings.tls_key, settings.tls_client_ca) if settings.tls_cert else (None, None)
@@ -83,29 +95,40 @@ async def serving(agent: Any, **options: Any) -> AsyncIterator[Server]:
             card=publisher.card,
             file_bytes=settings.file_bytes,
         )
-        publisher.grpc_address = f"{grpc_host}:{await grpc.start(settings.grpc, grpc_tls)}"
+        grpc_address = f"{grpc_host}:{await grpc.start(settings.grpc, grpc_tls)}"
         stack.push_async_callback(grpc.stop, 1)
+        if _grpc_is_hidden(settings):
+            logger.warning("the card leaves out gRPC, which listens on loopback: set public_grpc as well as public_url")
+        else:
+            publisher.grpc_address = grpc_address
         publisher.http_address = f"{http_host}:{listening.getsockname()[1]}"
-        http = HttpListener(app, tls, settings.request_timeout)
-        await http.start(listening)
-        stack.push_async_callback(http.stop)
         changed = asyncio.Event()
 
         async def report_health() -> None:
-            while True:
-                changed.clear()
-                for name in {"", *upstreams}:
-                    await grpc.set_serving(app._ready(name), name or None)
-                await changed.wait()
+            changed.clear()
+            for name in {"", *upstreams}:
+                await grpc.set_serving(app._ready(name), name or None)
+
+        async def follow_health() -> None:
+            while await changed.wait():
+                await report_health()
+
+        async def drain() -> None:
+            # The listeners stay open while turns finish, so that their callers hear how they ended.
+            app._running = False
+            await report_health()
+            await app.__aexit__()
 
         for upstream in upstreams.values():
             upstream.on_ready = changed.set
-        stack.callback(asyncio.create_task(report_health()).cancel)
-        # The listeners stay open while turns finish, so that their callers hear how they ended.
-        stack.push_async_exit(app)
-        stack.callback(changed.set)
+        await report_health()
+        stack.callback(asyncio.create_task(follow_health()).cancel)
+        http = HttpListener(app, tls, settings.request_timeout)
+        await http.start(listening)
+        stack.push_async_callback(http.stop)
+        stack.push_async_callback(drain)
         url = f"{'https' if tls else 'http'}://{reachable(publisher.http_address, 'localhost')}"
-        yield Server(url, reachable(publisher.grpc_address, "localhost"))
+        yield Server(url, reachable(grpc_address, "localhost"))
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -119,8 +142,13 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 
 def serve(agent: Any, *, on_ready: Callable[[Server], object] = lambda server: None, **options: Any) -> None:
     """Serves an agent until SIGTERM or Ctrl-C. Arguments are as for `asgi_app`."""
-    settings = load_settings(**options)
-    configure_logging(settings.log_level, settings.log_format)
+    serve_until_stopped(*_prepare(agent, options), on_ready)
+
+
+def serve_until_stopped(agent: Any, settings: Settings, on_ready: Callable[[Server], object]) -> None:
+    configure_logging(settings.log_level, settings.log_format, force="log_format" in settings.model_fields_set)
+    for doubt in misspelled_variables():
+        logger.warning("%s", doubt)
 
     async def main() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -132,9 +160,10 @@ def serve(agent: Any, *, on_ready: Callable[[Server], object] = lambda server: N
         with suppress(NotImplementedError, RuntimeError, ValueError):  # Windows, or not the main thread.
             for number in (signal.SIGINT, signal.SIGTERM):
                 loop.add_signal_handler(number, begin_stopping)
-        async with serving(agent, **options) as server:
+        async with _listening(agent, settings) as server:
             gc.freeze()  # What is loaded by now lives for good, and need not be scanned again.
             on_ready(server)
             await stop.wait()
+            logger.info("stopping; running turns have %g s to finish", settings.grace)
 
     run(main())

@@ -3,17 +3,57 @@
 import inspect
 import json
 import logging
+import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
+from pydantic import ByteSize
 
 from a2a_grpc.errors import SetupError
-from a2a_grpc_bridge.settings import Settings, load_settings
+from a2a_grpc_bridge.settings import Settings, holds_files, load_settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file with any of these options.")]
+_EPILOG = (
+    "Each option is also a variable, as in A2A_GRPC_LOG_LEVEL, and a key in the file, as in log_level. "
+    "Repeat an option that takes a LIST."
+)
+# By an option's type, or else by the last word of its name.
+_UNITS: dict[Any, str] = {int: "N", float: "SECONDS", float | None: "SECONDS", ByteSize: "SIZE"}
+_UNITS |= {"url": "URL", "store": "URL", "grpc": "ADDRESS", "http": "ADDRESS"}
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    """Values stay text here, so that the settings judge them the same wherever they come from."""
+    field, flag = Settings.model_fields[name], _flag(name)
+    wanted, default, about = field.annotation, field.default, field.description
+    kind: Any = str
+    unit = _UNITS.get(wanted) or _UNITS.get(name.rpartition("_")[2], "TEXT")
+    if wanted is bool:
+        kind, unit, flag = bool, " ", f"{flag}/--no-{flag[2:]}" if default else flag
+        default = default and "on"
+    elif get_origin(wanted) in (list, dict):
+        kind, unit, default = list[str], "LIST", ", ".join(default)
+    elif get_origin(wanted) is Literal:
+        about = f"{about} One of {', '.join(get_args(wanted))}."
+    elif wanted is ByteSize:
+        default = f"{default // 2**20}MiB"
+    option = typer.Option(
+        flag,
+        help=f"{about} Default: {default}." if default else about,
+        rich_help_panel=field.title,
+        metavar="FILE" if holds_files(name) else unit,
+        show_default=False,
+    )
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
 
 
 def with_options(wanted: Callable[[str, str], bool]) -> Callable[[Command], Command]:
@@ -21,28 +61,8 @@ def with_options(wanted: Callable[[str, str], bool]) -> Callable[[Command], Comm
 
     def decorate(command: Command) -> Command:
         parameters = list(inspect.signature(command).parameters.values())[:-1]
-        for name, field in Settings.model_fields.items():
-            if field.title and wanted(name, field.title):
-                flag = f"--{name.replace('_', '-')}"
-                default = field.default
-                kind: Any = (
-                    bool
-                    if field.annotation is bool
-                    else list[str]
-                    if get_origin(field.annotation) in (list, dict)
-                    else str
-                )
-                option = typer.Option(
-                    f"{flag}/--no-{flag[2:]}" if default is True else flag,
-                    help=field.description,
-                    rich_help_panel=field.title,
-                    metavar="FILE" if "Path" in str(field.annotation) else None if kind is bool else "VALUE",
-                    show_default=str(default) if default and kind is str else False,
-                )
-                annotation = Annotated[kind | None, option]
-                parameters.append(
-                    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-                )
+        fields = Settings.model_fields.items()
+        parameters += [_parameter(name) for name, field in fields if field.title and wanted(name, field.title)]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command
@@ -50,55 +70,77 @@ def with_options(wanted: Callable[[str, str], bool]) -> Callable[[Command], Comm
     return decorate
 
 
-def _run(agent: Any, options: dict[str, Any]) -> None:
-    from a2a_grpc_bridge.app import serving
+def _banner(settings: Settings, grpc: str, base: str) -> str:
+    name = next(iter(settings.agents), "")
+    url = f"{base}/{name}".rstrip("/")
+    message = {"message": {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "hello"}]}}
+    body = json.dumps(message | ({"tenant": name} if name else {}), separators=(",", ":"))
+    header = "X-API-Key: KEY" if settings.api_keys else "Authorization: Bearer TOKEN" if settings.jwt_issuer else ""
+    key, plain = ["-H", header] if header else [], [] if settings.tls_cert else ["-plaintext"]
+    calls = (
+        ["a2a-grpc", "send", *key, "--agent-card", url, "hello"],
+        ["curl", *key, "-H", "Content-Type: application/json", "-d", body, f"{url}/message:send"],
+        ["grpcurl", *plain, *key, "-d", body, grpc, "lf.a2a.v1.A2AService/SendMessage"],
+    )
+    cards = [f"Card  {base}/{name}".rstrip("/") + "/.well-known/agent-card.json" for name in settings.agents or [""]]
+    advice = "Try one of these, adding your client certificate:" if settings.tls_client_ca else "Try one of these:"
+    return "\n".join([f"gRPC  {grpc}", f"HTTP  {base}", *cards, "", advice, *(f"  {shlex.join(c)}" for c in calls)])
 
-    settings = load_settings(**options)
 
-    def announce(server: serving.Server) -> None:
+def _run(agent: Any, settings: Settings) -> None:
+    from a2a_grpc_bridge.app.serving import Server, serve_until_stopped
+
+    def announce(server: Server) -> None:
         if settings.log_format == "json":
             logging.getLogger("a2a_grpc").info("listening on %s (gRPC) and %s", server.grpc, server.url)
-            return
-        name = next(iter(settings.agents), "") if agent is None else ""
-        url = f"{server.url}/{name}".rstrip("/")
-        message = {"message": {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "hello"}]}}
-        request = json.dumps(message | ({"tenant": name} if name else {}), separators=(",", ":"))
-        plain = "" if settings.tls_cert else "-plaintext "
-        print(
-            f"gRPC  {server.grpc}\nHTTP  {server.url}\nCard  {url}/.well-known/agent-card.json\n\nTry one of:\n"
-            f"  a2a-grpc send --agent-card {url} hello\n"
-            f"  grpcurl {plain}-d '{request}' {server.grpc} lf.a2a.v1.A2AService/SendMessage",
-            flush=True,
-        )
+        else:
+            print(_banner(settings, server.grpc, server.url), flush=True)
 
-    serving.serve(agent, on_ready=announce, **options)
+    serve_until_stopped(agent, settings, announce)
 
 
 @with_options(lambda name, section: section != "Upstream")
 def serve(
-    agent: Annotated[str | None, typer.Argument(metavar="MODULE:ATTRIBUTE", show_default=False)] = None,
-    demo: Annotated[bool, typer.Option("--demo", help="Serve the demo agent.")] = False,
+    agent: Annotated[
+        str | None,
+        typer.Argument(metavar="MODULE:ATTRIBUTE", help="The agent, as in my_agent:agent.", show_default=False),
+    ] = None,
+    demo: Annotated[bool, typer.Option("--demo", metavar=" ", help="Serve the demo agent.")] = False,
     config: Config = None,
     **options: Any,
 ) -> None:
-    """Serve an agent over gRPC, JSON-RPC and HTTP+JSON. Tasks are kept in .a2a-grpc/ unless --store says."""
+    """Serve an agent over gRPC, JSON-RPC and HTTP+JSON.
+
+    MODULE is looked up from the current directory. Tasks are kept in .a2a-grpc/ unless --store says otherwise.
+    """
     if demo == bool(agent):
         raise SetupError("give either MODULE:ATTRIBUTE or --demo")
+    settings = load_settings(_flag, config, **options)
+    from a2a_grpc.demo import demo as demo_agent
     from a2a_grpc_bridge.app.loading import import_object
 
-    if (found := import_object(agent or "a2a_grpc.demo:demo")) is None or isinstance(found, str):
-        raise SetupError(f"{agent} is not an agent")
-    _run(found, options | {"config": config})
+    if (found := import_object(agent) if agent else demo_agent) is None:
+        raise SetupError(f"{agent} is None, not an agent")
+    _run(found, settings)
 
 
 @with_options(lambda name, section: True)
 def bridge(
     upstream: Annotated[
         str | None,
-        typer.Argument(help="The agent's URL, its card's URL, or grpc(s)://HOST:PORT.", show_default=False),
+        typer.Argument(
+            metavar="UPSTREAM", help="The agent's URL, its card's URL, or grpc(s)://HOST:PORT.", show_default=False
+        ),
     ] = None,
     config: Config = None,
     **options: Any,
 ) -> None:
-    """Stand in front of an existing agent, and serve it as a correct one in every generation."""
-    _run(None, options | {"config": config, "upstream": upstream})
+    """Serve an existing agent, repaired, on every transport.
+
+    The bridge keeps no tasks unless it has --store. To bridge many agents, list them in the --config file.
+    """
+    _run(None, load_settings(_flag, config, upstream=upstream, **options))
+
+
+for _command in (serve, bridge):
+    _command.__doc__ = f"{inspect.getdoc(_command)}\n\n{_EPILOG}"
