@@ -4,7 +4,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.stubs.support import HERE, PATIENT, check_example, contents, follow, refusal, run, seen_by_an_sdk, stubs
+from tests.stubs.support import (
+    HERE,
+    PATIENT,
+    attempt,
+    check_example,
+    contents,
+    follow,
+    refusal,
+    run,
+    seen_by_an_sdk,
+    stubs,
+)
 from tests.support.processes import BIN, need
 
 pytestmark = PATIENT

@@ -94,8 +94,7 @@ func main() {
 	seen["errors"] = []string{typed(missing), typed(finished)}
 
 	if version == "1.0" {
-		// Given no page size, this SDK sends 0, which is below the standard's minimum.
-		page := must(agent.ListTasks(ctx, &a2a.ListTasksRequest{ContextID: echo.ContextID, PageSize: 10}))
+		page := must(agent.ListTasks(ctx, &a2a.ListTasksRequest{ContextID: echo.ContextID}))
 		seen["listed"] = len(page.Tasks) == 1 && page.Tasks[0].ID == echo.ID
 	}
 	fmt.Println(string(must(json.Marshal(seen))))
