@@ -1,12 +1,12 @@
 import os
-import re
 import shlex
 import sys
 
 import pytest
 
 from tests.stubs.support import PATIENT, check_example, follow, run, stubs
-from tests.support.processes import BIN, ROOT
+from tests.support import docs
+from tests.support.processes import BIN
 
 pytestmark = PATIENT
 
@@ -96,9 +96,8 @@ def test_stubs_join_an_existing_package_and_leave_its_init_alone(tmp_path):
 
 
 def test_the_commands_and_code_in_the_docs_run(tmp_path):
-    page = (ROOT / "docs/stubs.md").read_text()
-    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    for command in re.findall(r"^a2a-grpc (stubs python .*)", page, re.MULTILINE):
-        run(BIN / "a2a-grpc", *shlex.split(command), cwd=tmp_path)
+    (code,) = docs.blocks("docs/stubs.md", "python")
+    for program, *arguments in map(shlex.split, docs.commands("docs/stubs.md")):
+        run(BIN / program, *arguments, cwd=tmp_path)
     assert (tmp_path / "caller/example.py").exists()
     assert run(sys.executable, "-c", code, cwd=tmp_path) == "hello\n"
