@@ -1,0 +1,21 @@
+import pytest
+
+from tests.support.postgres import Postgres
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def new_store(request, tmp_path):
+    """Makes the URL of an empty store of some kind."""
+
+    def make(kind):
+        if kind == "postgres":
+            return request.getfixturevalue("postgres").database()
+        return f"sqlite:{tmp_path / 'tasks.db'}" if kind == "sqlite" else kind
+
+    return make

@@ -1,0 +1,65 @@
+"""A real PostgreSQL server, on loopback, that is thrown away afterwards."""
+
+import glob
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support.processes import Process, free_port, need
+
+
+class Postgres:
+    """`with Postgres() as server:` gives `server.database()`, the URL of a new, empty database."""
+
+    password = "pg-secret-word"
+
+    def __init__(self):
+        debian = glob.glob("/usr/lib/postgresql/*/bin/initdb")
+        self._bin = Path(max(debian) if debian else need("initdb")).resolve().parent
+        # PostgreSQL refuses to run as root.
+        self._user = {"user": "postgres"} if os.geteuid() == 0 else {}
+        self.port = free_port()
+
+    def __enter__(self):
+        self._folder = Path(tempfile.mkdtemp())
+        (self._folder / "password").write_text(self.password)
+        if self._user:
+            shutil.chown(self._folder, "postgres")
+        options = "-D data -U a2a -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
+        self._run("initdb", *options.split(), cwd=self._folder, **self._user)
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop(crash=True)
+        shutil.rmtree(self._folder)
+
+    def _run(self, program, *arguments, check=True, **options):
+        return subprocess.run([self._bin / program, *arguments], check=check, capture_output=True, text=True, **options)
+
+    def start(self):
+        command = [self._bin / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        self._server = Process(command, cwd=self._folder, **self._user)
+        self._server.wait_until(lambda: not self._run("pg_isready", "-d", self.url(), check=False).returncode)
+
+    def stop(self, crash=False):
+        """After a `crash`, the next start has to recover from the write-ahead log."""
+        with self._server:
+            self._server.popen.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+            self._server.popen.wait(60)
+
+    def url(self, database="postgres"):
+        return f"postgresql://a2a:{self.password}@127.0.0.1:{self.port}/{database}"
+
+    def sql(self, url, script):
+        """Runs a script and returns what it selects."""
+        return self._run("psql", "-XAtq", "-v", "ON_ERROR_STOP=1", "-d", url, input=script).stdout.strip()
+
+    def database(self):
+        name = f"test_{secrets.token_hex(4)}"
+        self.sql(self.url(), f"CREATE DATABASE {name}")
+        return self.url(name)
