@@ -4,11 +4,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from a2a_grpc_bridge.app.blocking import BlockingClient, connect_blocking
+    from a2a_grpc_bridge.app.connect import Client, Stream, connect
+    from a2a_grpc_bridge.app.results import Result, Update
     from a2a_grpc_bridge.app.serving import Server, asgi_app, serve, serving
     from a2a_grpc_bridge.security.client_credentials import ClientCredentials
 
-__all__ = ["ClientCredentials", "Server", "asgi_app", "serve", "serving"]
+__all__ = [
+    "BlockingClient",
+    "Client",
+    "ClientCredentials",
+    "Result",
+    "Server",
+    "Stream",
+    "Update",
+    "asgi_app",
+    "connect",
+    "connect_blocking",
+    "serve",
+    "serving",
+]
 _HOMES = {
+    "app.blocking": ("BlockingClient", "connect_blocking"),
+    "app.connect": ("Client", "Stream", "connect"),
+    "app.results": ("Result", "Update"),
     "security.client_credentials": ("ClientCredentials",),
     "app.serving": ("Server", "asgi_app", "serve", "serving"),
 }

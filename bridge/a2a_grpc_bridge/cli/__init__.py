@@ -8,11 +8,24 @@ import typer
 
 from a2a_grpc.errors import A2AError, SetupError
 from a2a_grpc_bridge.cli import probe, servers, stubs
+from a2a_grpc_bridge.cli.calling import commands
 from a2a_grpc_bridge.logs import harmless
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for command in (servers.serve, servers.bridge, probe.probe, stubs.stubs):
     app.command()(command)
+commands.add_to(app)
+
+
+@app.command("help")
+def _help(words: Annotated[list[str] | None, typer.Argument(metavar="COMMAND")] = None) -> None:
+    """Show how to use a command."""
+    app([*(words or ()), "--help"], prog_name="a2a-grpc", standalone_mode=False)
 
 
 def _print_version(asked: bool) -> None:
@@ -25,7 +38,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", "-v", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """Serve, bridge and call Agent2Agent (A2A) agents over gRPC and HTTP."""
 

@@ -1,0 +1,278 @@
+"""What each client command does."""
+
+import asyncio
+import io
+import logging
+import sys
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from a2a_grpc import errors as e
+from a2a_grpc import types as t
+from a2a_grpc.engine.state import STOPPED, cut_history
+from a2a_grpc.values import FieldError, fill_struct
+from a2a_grpc_bridge import codec
+from a2a_grpc_bridge.app.connect import RECONNECT_SECONDS, Client, Stream, list_request
+from a2a_grpc_bridge.app.following import may_pass, within
+from a2a_grpc_bridge.app.results import Result, Sending
+from a2a_grpc_bridge.cli.calling import parts
+from a2a_grpc_bridge.cli.calling.failures import Failure, note
+from a2a_grpc_bridge.cli.calling.live import Progress
+from a2a_grpc_bridge.cli.calling.options import Options
+from a2a_grpc_bridge.cli.calling.output import Output
+from a2a_grpc_bridge.cli.calling.reaching import connected, locate
+from a2a_grpc_bridge.dialects.cards import card_up
+
+logger = logging.getLogger("a2a_grpc")
+_POLL_SECONDS = 2.0
+
+
+class _Notes(logging.Handler):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self._options = options
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._options.debug:
+            note("debug", f"{record.relativeCreated / 1000:.3f}s {self._options.redact(record.getMessage())}")
+
+
+def run(action: Callable[..., Awaitable[None]], options: Options, given: dict[str, Any]) -> int:
+    """Runs a command, and returns its exit code."""
+    out = Output(options)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logger.addHandler(_Notes(options))
+    logger.setLevel(logging.INFO)
+    try:
+        if action is send:  # Read here, where Ctrl-C can end a wait for stdin.
+            given["content"] = parts.read_parts(given.pop("words"), given.pop("flags"), options.max_message_size)
+        deadline = options.timeout and time.monotonic() + options.timeout
+        asyncio.run(within(deadline, action(out, **given)))
+        return 0
+    except KeyboardInterrupt:
+        out.end_block()
+        if out.task_id:
+            note("\nthe task goes on; follow it with", out.about_task("subscribe", out.task_id))
+        return 130
+    except BrokenPipeError:
+        raise  # Typer ends quietly.
+    except Exception as error:
+        out.end_block()
+        known = isinstance(error, e.A2AError | e.SetupError | Failure)
+        details = codec.dumps(error.wire_details()).decode() if isinstance(error, e.A2AError) else ""
+        for line in (details if known else traceback.format_exc()).splitlines():
+            logger.info("%s", line)
+        return _explained(error, out).report(out.as_json and not out.complete, options.redact)
+
+
+def _explained(error: Exception, out: Output) -> Failure:
+    failure, options = Failure.of(error), out.options
+    if isinstance(error, e.UnauthenticatedError) and not (options.bearer or options.api_key or options.svc_param):
+        failure.code, failure.hint = "A2ACLI_ERR_CREDENTIALS_MISSING", "set A2ACLI_BEARER or A2ACLI_API_KEY"
+    elif out.task_id and isinstance(error, e.A2AError):
+        failure.hint = f"the task may still be running: {out.about_task('get --wait', out.task_id)}"
+    elif isinstance(error, e.UnavailableError) and "certificate" in error.message.lower():
+        failure.hint = "name the agent's certificate authority with --ca"
+    elif failure.a2a_code and not failure.hint:
+        failure.hint = "--debug shows the agent's whole error"
+    return failure
+
+
+def _make_folder(folder: Path | None) -> None:
+    try:
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise e.SetupError(f"--save: cannot make the folder {folder}: {error.strerror}") from None
+
+
+async def _watch(out: Output, stream: Stream) -> Result:
+    with Progress() as progress:
+        async for update in stream:
+            if out.options.stream:
+                out.update(update, stream.current)
+            else:
+                out.begin(stream.current)
+                progress.show(stream.current, update.text)
+    return stream.current
+
+
+async def _poll(out: Output, agent: Client, result: Result, interval: float, history: int | None) -> Result:
+    heard = time.monotonic()
+    with Progress() as progress:
+        while result.task and result.task.status.state not in STOPPED:
+            out.begin(result)
+            progress.show(result)
+            await asyncio.sleep(interval)
+            try:
+                result, heard = await agent.get(result.task_id, history=history), time.monotonic()
+            except e.A2AError as error:
+                if not may_pass(error) or time.monotonic() - heard > RECONNECT_SECONDS + interval:
+                    raise
+                logger.info("a poll failed (%s); trying again", error)
+    return result
+
+
+def _finish(
+    out: Output, result: Result, history: int | None, save: Path | None, streamed: bool = False, wrap: bool = False
+) -> None:
+    if task := result.task:
+        cut_history(task, t.GetTaskRequest(history_length=history))
+    if streamed:
+        if task and not out.as_json:
+            out.restate(task)
+    elif out.as_json:
+        out.document(t.SendMessageResponse(task=task, message=result.message) if wrap else task)
+    elif task:
+        out.task(task, history)
+    elif result.message:
+        out.reply(result.message)
+    out.complete = True
+    try:
+        for path in parts.save(result, save) if save else ():
+            note("saved", str(path)) if out.as_json else out.field("Saved", path)
+    except OSError as error:
+        raise Failure("A2AGRPC_ERR_SAVE", f"cannot save into {save}: {error.strerror}") from None
+    out.next_step(result)
+
+
+def _metadata(text: str) -> dict[str, Any]:
+    try:
+        fill_struct(t.Message().metadata, value := parts.parse_json(text.encode(errors="replace"), "--metadata"), True)
+    except FieldError as error:
+        raise e.SetupError(f"--metadata: {error}") from None
+    return dict(value)
+
+
+async def send(
+    out: Output,
+    content: list[t.Part],
+    task_id: str | None,
+    context_id: str | None,
+    metadata: str | None,
+    detach: bool,
+    poll_interval: float | None,
+    history: int | None,
+    save: Path | None,
+) -> None:
+    streamed = out.options.stream
+    if detach and (streamed or save):
+        raise e.SetupError("--async does not wait, so it cannot be used with --stream or --save")
+    if "" in (task_id, context_id):  # Most likely a shell variable that was not set.
+        raise e.SetupError("--task-id and --context-id cannot be empty")
+    sending = Sending(task_id=task_id or "", context_id=context_id or "")
+    if metadata is not None:
+        sending["metadata"] = _metadata(metadata)
+    _make_folder(save)
+    async with connected(out.options) as agent:
+        if detach or (poll_interval and not streamed):
+            result = await agent.start(*content, **sending)
+            if poll_interval and not detach:
+                result = await _poll(out, agent, result, poll_interval, history)
+        else:
+            result = await _watch(out, agent.stream(*content, **sending))
+        _finish(out, result, history, save, streamed, wrap=True)
+
+
+async def task_get(
+    out: Output, id: str, wait: bool, poll_interval: float | None, history: int | None, save: Path | None
+) -> None:
+    _make_folder(save)
+    async with connected(out.options) as agent:
+        result = await agent.get(id, history=history)
+        if wait:
+            result = await _poll(out, agent, result, poll_interval or _POLL_SECONDS, history)
+        _finish(out, result, history, save)
+
+
+async def task_subscribe(out: Output, id: str, history: int | None, save: Path | None) -> None:
+    _make_folder(save)
+    async with connected(out.options) as agent:
+        _finish(out, await _watch(out, agent.subscribe(id)), history, save, out.options.stream)
+
+
+async def task_cancel(out: Output, id: str) -> None:
+    async with connected(out.options) as agent:
+        try:
+            result = await agent.cancel(id)
+        except e.TaskNotCancelableError:
+            if (result := await agent.get(id)).state != "canceled":  # To cancel twice is no mistake.
+                raise
+        assert result.task
+        out.document(result.task) if out.as_json else out.task(result.task)
+
+
+async def task_list(
+    out: Output,
+    context_id: str | None,
+    status: str | None,
+    since: str | None,
+    limit: int | None,
+    page_token: str | None,
+    every: bool,
+    with_artifacts: bool,
+    history: int | None,
+) -> None:
+    try:
+        moment = datetime.fromisoformat(since) if since else None
+        request = list_request(context_id or "", status or "", moment, history, with_artifacts, limit)
+    except e.InvalidParamsError as error:
+        raise e.SetupError(f"--{error}") from None
+    except ValueError:
+        raise e.SetupError("--since: write it like 2030-01-31 or 2030-01-31T12:00:00Z") from None
+    request.page_token, whole = page_token or "", t.ListTasksResponse()
+    async with connected(out.options) as agent:
+        async for page in agent._pages(request):
+            if out.as_json and not out.options.stream:
+                whole.MergeFrom(page)
+            elif out.as_json:
+                for task in page.tasks:
+                    out.document(task)
+            else:
+                for task in page.tasks:
+                    out.task(task, history)
+                    out.gap()
+            out.task_id = ""
+            whole.total_size, whole.next_page_token = page.total_size, page.next_page_token
+            if not every:
+                break
+    if not out.as_json:
+        out.field("Total", whole.total_size)
+        out.field("Next page token", whole.next_page_token)
+    elif not out.options.stream:
+        out.document(whole)
+    elif whole.next_page_token:
+        note("more", f"--page-token {whole.next_page_token}")
+
+
+async def card_get(out: Output, validate: bool, extended: bool) -> None:
+    located = await locate(out.options)
+    card, problems = located.target.card, located.problems
+    if extended or not card:
+        async with connected(out.options, located) as agent:
+            card, problems = (await agent.extended_card(), []) if extended else (agent.card, agent._problems)
+    else:
+        with suppress(FieldError):  # As the agent wrote it, with nothing filled in.
+            card = codec.decode(card_up(located.document), t.AgentCard(), exact=False)
+    if validate:
+        problems += [
+            f"supportedInterfaces[{index}].{name} is missing"
+            for index, interface in enumerate(card.supported_interfaces)
+            for name in ("url", "protocolBinding", "protocolVersion")
+            if name not in codec.encode(interface)
+        ]
+        problems += [] if card.supported_interfaces else ["supportedInterfaces is missing"]
+        problems += ["capabilities is missing"] * ("capabilities" not in (located.document or ["capabilities"]))
+        if problems:
+            raise Failure("A2ACLI_ERR_CARD_INVALID", f"the card is not valid: {'; '.join(problems)}")
+    if out.as_json:
+        out.document(card)
+    else:
+        unchecked = "present, not verified" if card.signatures else "absent"
+        out.card(card, "verified" if out.options.trusted_key and not extended else unchecked)
