@@ -9,7 +9,18 @@ from typing import Any
 
 from a2a_grpc.errors import PermissionDeniedError, ResourceExhaustedError, UnauthenticatedError
 from a2a_grpc.limits import Limits
-from a2a_grpc.service import ANONYMOUS, A2AService, AnyOperation, Call, Caller, Dispatcher, Stream
+from a2a_grpc.service import (
+    ANONYMOUS,
+    CREATE_PUSH,
+    SEND,
+    STREAM,
+    A2AService,
+    AnyOperation,
+    Call,
+    Caller,
+    Dispatcher,
+    Stream,
+)
 from a2a_grpc.validation import RULES
 
 Authenticate = Callable[[Call], Awaitable[Caller]]
@@ -17,8 +28,16 @@ Authenticate = Callable[[Call], Awaitable[Caller]]
 
 
 def require_scopes(caller: Caller, scopes: frozenset[str], purpose: str) -> None:
-    if missing := scopes - caller.scopes:
+    if missing := scopes.difference(caller.scopes):
         raise PermissionDeniedError(f"{purpose} needs the scope {', '.join(sorted(missing))}")
+
+
+def _steps(operation: AnyOperation, request: Any) -> list[AnyOperation]:
+    """All that a request amounts to, so that no operation is a way round another's scopes."""
+    if operation not in (SEND, STREAM):
+        return [operation]
+    registers = request.configuration.HasField("task_push_notification_config")
+    return [SEND, operation, CREATE_PUSH] if registers else [SEND, operation]
 
 
 class Guarded(Dispatcher):
@@ -34,7 +53,7 @@ class Guarded(Dispatcher):
         self._service = service
         self._limits = limits
         self._authenticate = authenticate
-        self._scopes = scopes or {}
+        self._scopes = {name: needed for name, needed in (scopes or {}).items() if needed}
         self._streams: Counter[str] = Counter()
         self._calls: dict[str, int] = {}
         self._second = 0
@@ -52,8 +71,9 @@ class Guarded(Dispatcher):
         calls = self._calls[who] = self._calls.get(who, 0) + 1
         if calls > self._limits.max_rate:
             raise ResourceExhaustedError.past("max_rate", self._limits.max_rate, "too many calls in a second")
-        if scopes := self._scopes.get(operation.name):
-            require_scopes(call.caller, scopes, operation.name)
+        if self._scopes:
+            for step in _steps(operation, request):
+                require_scopes(call.caller, self._scopes.get(step.name, frozenset()), step.name)
         RULES[operation](request, self._limits)
         return who
 
@@ -92,4 +112,4 @@ async def _until(expires: float, events: Stream) -> Stream:
             if event is None:
                 return
             yield event
-    raise UnauthenticatedError("the token has expired; subscribe again with a new one")
+    raise UnauthenticatedError("the credentials have expired; subscribe again with new ones")

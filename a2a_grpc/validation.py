@@ -63,6 +63,11 @@ def _send(request: t.SendMessageRequest, limits: Limits) -> None:
         raise _invalid("message.parts", "needs at least one part")
     if len(parts) > limits.max_parts:
         raise ResourceExhaustedError.past("max_parts", limits.max_parts, "message.parts has too many parts")
+    if references := message.reference_task_ids:
+        if len(references) > limits.max_parts:  # Each costs a read of the store.
+            raise ResourceExhaustedError.past("max_parts", limits.max_parts, "message.referenceTaskIds is too long")
+        for index, id in enumerate(references):
+            _id(id, f"message.referenceTaskIds[{index}]", required=False)
     for index, part in enumerate(parts):
         kind = part.WhichOneof("content")
         if kind is None or (kind == "url" and not part.url):
@@ -90,7 +95,9 @@ def _get(request: t.GetTaskRequest, _: Limits) -> None:
 def _list(request: t.ListTasksRequest, _: Limits) -> None:
     _id(request.context_id, "contextId", required=False)
     _history_length(request)
-    if request.HasField("page_size") and not 1 <= request.page_size <= MAX_PAGE_SIZE:
+    if not request.page_size:
+        request.ClearField("page_size")  # The official Go client sends 0 when its user gave none.
+    elif not 1 <= request.page_size <= MAX_PAGE_SIZE:
         raise _invalid("pageSize", f"must be from 1 to {MAX_PAGE_SIZE}")
     if request.status not in t.TaskState.values():
         raise _invalid("status", f"{request.status} is not a task state")

@@ -9,7 +9,7 @@ import orjson
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
-from a2a_grpc.errors import MethodNotFoundError, SetupError
+from a2a_grpc.errors import InternalError, MethodNotFoundError, SetupError
 from a2a_grpc.transport.client import parse_address
 from a2a_grpc.values import digest
 from a2a_grpc_bridge import codec
@@ -17,7 +17,7 @@ from a2a_grpc_bridge.app.backend import Backend, pick
 from a2a_grpc_bridge.client.card import complete_card
 from a2a_grpc_bridge.dialects.cards import card_down
 from a2a_grpc_bridge.hosts import host_name, ip_address
-from a2a_grpc_bridge.security.schemes import Authenticator
+from a2a_grpc_bridge.security.schemes import Authenticator, require
 from a2a_grpc_bridge.server.exchange import Exchange
 from a2a_grpc_bridge.settings import Settings
 
@@ -50,6 +50,12 @@ class Publisher(s.Dispatcher):
             from a2a_grpc_bridge.security.signing import Signer
 
             self._sign = Signer(settings.signing_key, settings.signing_key_id).sign
+        self._verifiers: dict[str, Callable[[codec.Json], codec.Json]] = {}
+        for name in backend.upstreams:
+            if paths := settings.agents.get(name, settings).trusted_keys:
+                from a2a_grpc_bridge.security.signing import TrustedKeys
+
+                self._verifiers[name] = TrustedKeys(paths).verify
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         if operation is s.EXTENDED_CARD:
@@ -60,7 +66,10 @@ class Publisher(s.Dispatcher):
 
     async def _extended(self, request: t.GetExtendedAgentCardRequest, call: s.Call) -> t.AgentCard:
         tenant = request.tenant
-        return self._published(await self._backend.service.get_extended_agent_card(request, call), tenant, call.origin)
+        card = await self._backend.service.get_extended_agent_card(request, call)
+        if verify := self._verifiers.get("") or self._verifiers.get(tenant):
+            card = codec.decode(verify(codec.encode(card)), t.AgentCard(), exact=False)
+        return self._published(card, tenant, call.origin)
 
     async def card(self, tenant: str, origin: str = "") -> t.AgentCard:
         return self._published(await pick(self._backend.cards, tenant)(), tenant, origin)
@@ -68,6 +77,10 @@ class Publisher(s.Dispatcher):
     def _published(self, card: t.AgentCard, tenant: str, origin: str) -> t.AgentCard:
         settings = self._settings
         scheme = "https" if settings.tls_cert else "http"
+        if self._sign:
+            origin = ""  # It comes from the Host header, and a caller must not choose the address that we sign.
+            if not (settings.public_url or self.http_address):
+                raise InternalError("a mounted app needs public_url to sign its card")
         origin = settings.public_url or origin or f"{scheme}://{reachable(self.http_address, socket.gethostname())}"
         name = tenant if tenant in self._backend.cards else ""
         # Remembered, because some signatures differ each time, and the ETag must not.
@@ -107,22 +120,22 @@ class Publisher(s.Dispatcher):
     def _declare_security(self, card: t.AgentCard, name: str) -> None:
         """The card's own schemes stay only if something enforces them: the user's hook, or the upstream."""
         upstream = self._backend.upstreams.get(name)
-        if upstream:
-            kept = {key for key, scheme in card.security_schemes.items() if upstream.passes(scheme)}
-        else:
-            kept = set(card.security_schemes) if self._settings.authenticate else set()
-        for key in set(card.security_schemes) - kept:
-            del card.security_schemes[key]
+        own = self._settings.agents.get(name, self._settings)
+        hooked = bool(self._settings.authenticate and (own.card or not upstream))
+        for key, scheme in list(card.security_schemes.items()):
+            if not (scheme.WhichOneof("scheme") and (hooked or (upstream and upstream.passes(scheme)))):
+                del card.security_schemes[key]
         owners: list[t.AgentCard | t.AgentSkill] = [card, *card.skills]
         for owner in owners:
-            requirements = [
-                {k: v for k, v in item.schemes.items() if k in kept} for item in owner.security_requirements
-            ]
-            rebuilt = [t.SecurityRequirement(schemes=schemes) for schemes in requirements if schemes]
-            del owner.security_requirements[:]
-            owner.security_requirements.extend(rebuilt)
+            ways = []
+            for requirement in owner.security_requirements:
+                way = {key: scopes for key, scopes in requirement.schemes.items() if key in card.security_schemes}
+                # One that names no scheme lets anyone in, which an upstream may do and a hook cannot.
+                if way or not (requirement.schemes or hooked):
+                    ways.append(way)
+            require(owner, ways)
         if self._authenticator:
-            self._authenticator.declare(card)
+            self._authenticator.declare(card, self._settings.require_scopes.get("*", "").split(), hooked)
 
     async def page(self, exchange: Exchange, tenant: str) -> None:
         if tenant not in self._backend.cards:

@@ -5,21 +5,24 @@ import logging
 import ssl
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import jwt
 from yarl import URL
 
 from a2a_grpc import types as t
-from a2a_grpc.errors import A2AError, UnauthenticatedError, UnavailableError
+from a2a_grpc.errors import A2AError, SetupError, UnauthenticatedError, UnavailableError
 from a2a_grpc.service import Call, Caller
 from a2a_grpc_bridge.client.http import fetch_json
+from a2a_grpc_bridge.hosts import is_loopback
 
 logger = logging.getLogger("a2a_grpc")
 _KEYS_LAST = 300.0
-# A token with an unknown key id makes us fetch the keys again, but no more often than this.
+# A token that none of our keys signed makes us fetch the keys again, but no more often than this.
 _REFETCH_AFTER = 1.0
 _CLOCK_SKEW = 60
+_REMEMBERED_TOKENS = 10_000
 
 
 class BearerTokens:
@@ -42,9 +45,14 @@ class BearerTokens:
         self._max_lifetime = max_lifetime
         self._tls = tls
         self._discovery = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
+        source = URL(jwks_url or issuer)
+        if source.scheme not in ("http", "https"):
+            raise SetupError("jwt_issuer is not a URL, so its keys cannot be discovered; give jwks_url too")
+        if source.scheme == "http" and not is_loopback(source.host or ""):
+            logger.warning("the issuer's keys come over plain HTTP, so anyone on the way there can forge tokens")
         self._keys: list[dict[str, Any]] | None = None
         self._fetched = self._tried = float("-inf")
-        self._lock = asyncio.Lock()
+        self._fetching: asyncio.Task[None] | None = None
         self._verified: dict[str, Caller] = {}
         self.declared = t.SecurityScheme()
         if jwks_url:
@@ -58,39 +66,53 @@ class BearerTokens:
         kind, _, token = credential.partition(" ")
         if kind.lower() != "bearer":
             raise UnauthenticatedError("the Authorization header must hold a Bearer token")
-        if time.monotonic() - self._fetched > _KEYS_LAST and not (self._keys and self._lock.locked()):
-            await self._refresh()
-        caller = self._verified.get(token)
+        if (age := time.monotonic() - self._fetched) > _KEYS_LAST:
+            fetching = self._refresh()
+            # After a quiet spell the keys may be long withdrawn. But an issuer that is down holds nobody up.
+            if age > 2 * _KEYS_LAST and self._keys and self._tried <= self._fetched:
+                await fetching
+        caller = self._verified.get(token := token.strip())
         if caller is None:
             try:
-                caller = await self._verify(token.strip())
-            except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+                caller = self._caller(await self._claims(token))
+            except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
                 raise UnauthenticatedError(f"the token is not valid: {str(error)[:200]}") from None
-            if len(self._verified) >= 10_000:
+            if len(self._verified) >= _REMEMBERED_TOKENS:
                 self._verified.clear()
             self._verified[token] = caller
-        if (caller.expires or 0) <= time.time():
-            raise UnauthenticatedError("the token has expired")
         return caller
 
-    async def _verify(self, token: str) -> Caller:
+    async def _claims(self, token: str) -> dict[str, Any]:
         header = jwt.get_unverified_header(token)
         if header.get("alg") not in self._algorithms:
             raise jwt.InvalidAlgorithmError(f"its algorithm must be one of {', '.join(self._algorithms)}")
-        if not (keys := self._matching(header)):
-            await self._refresh()
-            keys = self._matching(header)
-        if len(keys) != 1:
-            raise jwt.InvalidKeyError("its key id does not name one of the issuer's keys")
-        claims = jwt.decode(
-            token,
-            jwt.PyJWK(keys[0], header["alg"]).key,
-            self._algorithms,
-            options={"require": ["exp", "iss", "aud"]},
-            audience=self._audience,
-            issuer=self._issuer,
-            leeway=_CLOCK_SKEW,
-        )
+        if claims := self._decode(token, header):
+            return claims
+        await self._refresh()
+        if claims := self._decode(token, header):
+            return claims
+        if self._keys is None or self._tried > self._fetched:
+            raise UnavailableError("the token issuer's keys cannot be fetched")
+        raise jwt.InvalidSignatureError("none of the issuer's keys signed it")
+
+    def _decode(self, token: str, header: dict[str, Any]) -> dict[str, Any] | None:
+        """The claims, or None if no key that we have signed them."""
+        algorithm = header["alg"]
+        for key in self._keys or ():
+            if header.get("kid") in (None, key.get("kid")) and key.get("alg", algorithm) == algorithm:
+                with suppress(jwt.InvalidSignatureError, jwt.InvalidKeyError, jwt.PyJWKError):
+                    return jwt.decode(
+                        token,
+                        jwt.PyJWK(key, algorithm).key,
+                        [algorithm],
+                        options={"require": ["exp", "iss", "aud"]},
+                        audience=self._audience,
+                        issuer=self._issuer,
+                        leeway=_CLOCK_SKEW,
+                    )
+        return None
+
+    def _caller(self, claims: dict[str, Any]) -> Caller:
         expires = float(claims["exp"])
         if self._max_lifetime and expires - float(claims.get("iat", time.time())) > self._max_lifetime:
             raise jwt.InvalidTokenError(f"it lasts longer than the {self._max_lifetime:g} s allowed")
@@ -99,30 +121,32 @@ class BearerTokens:
         granted = frozenset(scopes.split() if isinstance(scopes, str) else map(str, scopes))
         return Caller(str(name), granted, self._issuer, expires, claims)
 
-    def _matching(self, header: dict[str, Any]) -> list[dict[str, Any]]:
-        if self._keys is None:
-            raise UnavailableError("the token issuer's keys cannot be fetched")
-        return [
-            key
-            for key in self._keys
-            if header.get("kid") in (None, key.get("kid"))
-            and key.get("alg", header["alg"]) == header["alg"]
-            and key.get("use", "sig") == "sig"
-        ]
+    def _refresh(self) -> asyncio.Future[None]:
+        """Calls that arrive during a fetch share it."""
+        if self._fetching is None or self._fetching.done():
+            self._fetching = asyncio.create_task(self._fetch())
+        return asyncio.shield(self._fetching)
 
-    async def _refresh(self) -> None:
+    async def _fetch(self) -> None:
         """While the issuer is down, the keys that we have stay in use."""
-        async with self._lock:
-            if time.monotonic() - self._tried < _REFETCH_AFTER:
-                return
-            call = Call(deadline=time.monotonic() + 5)
-            try:
-                url = self._jwks_url or (await fetch_json(URL(self._discovery), call, self._tls))["jwks_uri"]
-                keys = [dict(key) for key in (await fetch_json(URL(url), call, self._tls))["keys"]]
-            except (A2AError, LookupError, TypeError, ValueError) as error:
-                logger.warning("the token issuer's keys cannot be fetched: %r", error)
-            else:
-                if keys != self._keys:
-                    self._verified.clear()
-                self._keys, self._fetched = keys, time.monotonic()
+        await asyncio.sleep(max(self._tried + _REFETCH_AFTER - time.monotonic(), 0))
+        call = Call(deadline=time.monotonic() + 5)
+        try:
+            url = URL(self._jwks_url or await self._discover(call))
+            keys = [key for key in (await fetch_json(url, call, self._tls))["keys"] if key.get("use", "sig") == "sig"]
+        except (A2AError, AttributeError, LookupError, TypeError, ValueError) as error:
+            logger.warning("the token issuer's keys cannot be fetched: %r", error)
             self._tried = time.monotonic()
+        else:
+            if keys != self._keys:
+                self._verified.clear()
+            self._keys = keys
+            self._fetched = self._tried = time.monotonic()
+
+    async def _discover(self, call: Call) -> str:
+        document = await fetch_json(URL(self._discovery), call, self._tls)
+        if document["issuer"] != self._issuer:
+            raise ValueError(f"it calls itself {document['issuer']!r}, and jwt_issuer must be exactly that")
+        if URL(url := str(document["jwks_uri"])).scheme not in ("https", URL(self._issuer).scheme):
+            raise ValueError("its jwks_uri is not an https URL")
+        return url

@@ -10,7 +10,7 @@ from yarl import URL
 
 from a2a_grpc.errors import A2AError, DeadlineExceededError, UnauthenticatedError, UnavailableError
 from a2a_grpc.service import Call
-from a2a_grpc_bridge.client.http import fetch_json
+from a2a_grpc_bridge.client.http import NotSentError, fetch_json
 
 
 class ClientCredentials:
@@ -34,20 +34,29 @@ class ClientCredentials:
         self._form = urlencode({"grant_type": "client_credentials"} | ({"scope": scope} if scope else {})).encode()
         self._tls = tls
         self._token = ""
-        self._renew_at = float("-inf")
-        self._lock = asyncio.Lock()
+        self._renew_at = self._expires = float("-inf")
+        self._fetching: asyncio.Task[A2AError | None] | None = None
 
     async def __call__(self) -> dict[str, str]:
-        async with self._lock:
-            if (now := time.monotonic()) >= self._renew_at:
-                try:
-                    reply = await fetch_json(
-                        self._url, Call(headers=self._headers, deadline=now + 10), self._tls, self._form
-                    )
-                    self._token, lifetime = reply["access_token"], float(reply.get("expires_in", 300))
-                except (UnavailableError, DeadlineExceededError):
-                    raise UnavailableError("the token endpoint cannot be reached") from None
-                except (A2AError, LookupError, TypeError, ValueError) as error:
-                    raise UnauthenticatedError(f"the token endpoint gave no token: {str(error)[:100]}") from None
-                self._renew_at = now + lifetime - min(lifetime / 4, 60)
+        if (now := time.monotonic()) >= self._renew_at:
+            if self._fetching is None or self._fetching.done():
+                self._fetching = asyncio.create_task(self._fetch())
+            # While the old token lasts, no call waits for the new one, or fails for the lack of it.
+            if now >= self._expires and (error := await asyncio.shield(self._fetching)):
+                raise type(error)(error.message)
         return {"authorization": f"Bearer {self._token}"}
+
+    async def _fetch(self) -> A2AError | None:
+        now = time.monotonic()
+        self._renew_at = min(now + 1, self._expires)
+        try:
+            reply = await fetch_json(self._url, Call(headers=self._headers, deadline=now + 10), self._tls, self._form)
+            self._token, lifetime = reply["access_token"], float(reply.get("expires_in") or 300)
+        except (UnavailableError, DeadlineExceededError):
+            return NotSentError("the token endpoint cannot be reached")
+        except (A2AError, LookupError, TypeError, ValueError) as error:
+            return UnauthenticatedError(f"the token endpoint gave no token: {str(error)[:100]}")
+        # A margin, since the token has yet to travel, and its expiry is often rounded down.
+        self._expires = now + lifetime - min(lifetime / 4, 5)
+        self._renew_at = now + lifetime - min(lifetime / 2, 60)
+        return None

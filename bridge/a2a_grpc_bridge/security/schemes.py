@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -13,8 +14,12 @@ from a2a_grpc.errors import SetupError, UnauthenticatedError
 from a2a_grpc.service import Call, Caller
 from a2a_grpc_bridge.files import read_text
 
+_MUTUAL_TLS = t.SecurityScheme(mtls_security_scheme=t.MutualTlsSecurityScheme())
 Hook = Callable[[Call], Caller | Awaitable[Caller | None] | None]
-"""A user's own check. None means that the call has no credentials that it accepts."""
+"""A user's own check. None means that the call has no credentials that it accepts.
+
+Its attribute `scheme`, if it has one, is the `SecurityScheme` that the card declares for it.
+"""
 
 
 class Scheme(Protocol):
@@ -41,6 +46,10 @@ class ApiKeys:
                 raise SetupError(f"{path}, line {number}: write one name:key on each line")
             if not (key.isascii() and key.isprintable()) or " " in key or {key[0], name[0]} & set("\"'"):
                 raise SetupError(f"{path}, line {number}: a key is ASCII, with no spaces, quotes or comment after it")
+            if not name.isprintable():
+                raise SetupError(f"{path}, line {number}: the name {name!a} holds an invisible character")
+            if (name.lower(), key.lower()) == ("name", "key"):
+                raise SetupError(f"{path}, line {number}: this heading would be a key; put # before it")
             if self._callers.setdefault(_sha256(key), Caller(name, scheme="api-key")).name != name:
                 raise SetupError(f"{path}, line {number}: this key already belongs to another name")
         if not self._callers:
@@ -93,6 +102,8 @@ class Authenticator:
         caller = await self._identify(call)
         if not caller.name:
             raise UnauthenticatedError("the credentials name no caller")
+        if caller.expires is not None and caller.expires <= time.time():
+            raise UnauthenticatedError("the credentials have expired")
         if caller.scheme in ("api-key", "certificate") and caller.name in self._grants:
             return replace(caller, scopes=self._grants[caller.name])
         return caller
@@ -101,6 +112,8 @@ class Authenticator:
         if self._hook:
             caller = self._hook(call)
             if caller := await caller if inspect.isawaitable(caller) else caller:
+                if not isinstance(caller, Caller):
+                    raise TypeError(f"the authenticate hook must return a Caller or None, not {type(caller).__name__}")
                 return caller
         for scheme in self._schemes:
             if credential := call.headers.get(scheme.header):
@@ -110,12 +123,30 @@ class Authenticator:
         wanted = " or ".join(scheme.header for scheme in self._schemes)
         raise UnauthenticatedError(f"credentials are needed{wanted and f', in the header {wanted}'}")
 
-    def declare(self, card: t.AgentCard) -> None:
-        """Adds what is enforced here to a card that declares nothing else, or else the hook's own schemes."""
-        for scheme in self._schemes:
-            card.security_schemes[scheme.name].CopyFrom(scheme.declared)
-            card.security_requirements.add().schemes[scheme.name].SetInParent()
-        if self._certificates:
-            card.security_schemes["mutualTls"].mtls_security_scheme.SetInParent()
-            for requirement in card.security_requirements or [card.security_requirements.add()]:
-                requirement.schemes["mutualTls"].SetInParent()
+    def declare(self, card: t.AgentCard, scopes: Sequence[str], hooked: bool) -> None:
+        """Adds what is enforced here. `scopes` are those that every operation needs.
+
+        What the card requires already is the hook's if `hooked`, and so one more way in. Otherwise it is an
+        upstream's, and must be met as well.
+        """
+
+        def add(name: str, declared: t.SecurityScheme, needs: Sequence[str] = ()) -> dict[str, t.StringList]:
+            while name in card.security_schemes:
+                name += "-bridge"
+            card.security_schemes[name].CopyFrom(declared)
+            return {name: t.StringList(list=needs)}
+
+        ways = [add(s.name, s.declared, scopes if s.header == "authorization" else ()) for s in self._schemes]
+        if declared := getattr(self._hook, "scheme", None):
+            ways.append(add("custom", declared))
+        given = [dict(requirement.schemes) for requirement in card.security_requirements]
+        ways = [*given, *ways] if hooked else [way | other for way in ways or [{}] for other in given or [{}]]
+        always = add("mutualTls", _MUTUAL_TLS) if self._certificates else {}
+        require(card, [way | always for way in ways or [{}]])
+
+
+def require(owner: t.AgentCard | t.AgentSkill, ways: Sequence[Mapping[str, t.StringList]]) -> None:
+    """Replaces the security requirements: any one of the ways will do."""
+    requirements = [t.SecurityRequirement(schemes=way) for way in ways] if any(ways) else []
+    del owner.security_requirements[:]
+    owner.security_requirements.extend(requirements)

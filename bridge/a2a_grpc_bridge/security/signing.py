@@ -1,6 +1,7 @@
 """Signs and verifies agent cards: JWS over RFC 8785 canonical JSON."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,6 +21,8 @@ from a2a_grpc.values import FieldError, digest
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.files import read_text
 
+logger = logging.getLogger("a2a_grpc")
+MAX_SIGNATURES = 16
 _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 
 
@@ -41,10 +44,25 @@ def _without_empties(value: Any) -> Any:
     return None if value == "" else value
 
 
-def _payloads(*documents: codec.Json) -> list[bytes]:
-    """The specification's canonical form, and the official SDKs', which also drops every empty value."""
-    bare = [{key: value for key, value in document.items() if key != "signatures"} for document in documents]
-    return list(dict.fromkeys(rfc8785.dumps(form) for card in bare for form in (_without_empties(card), card)))
+def _without(document: codec.Json, name: str) -> codec.Json:
+    return {key: value for key, value in document.items() if key != name}
+
+
+def _canonical(document: codec.Json) -> bytes:
+    # RFC 8785 knows only doubles, and the library refuses an `int` beyond 2**53.
+    return rfc8785.dumps(json.loads(json.dumps(_without(document, "signatures")), parse_int=float))
+
+
+def _forms(card: codec.Json) -> dict[bytes, codec.Json]:
+    """Each payload that a 1.0 card is signed as, with as much of the card as that vouches for.
+
+    The official SDKs drop every empty value, which the specification does not. The JavaScript one also
+    loses the security schemes of a card that it has parsed.
+    """
+    schemeless = _without(card, "securitySchemes")
+    forms = {_canonical(_without_empties(card) or {}): card, _canonical(card): card}
+    forms.setdefault(_canonical(_without_empties(schemeless) or {}), schemeless)
+    return forms
 
 
 class Signer:
@@ -60,7 +78,7 @@ class Signer:
 
     def sign(self, card: t.AgentCard) -> None:
         """Adds a signature over each canonical form, since verifiers accept any one that holds."""
-        for payload in _payloads(codec.encode(card)):
+        for payload in _forms(codec.encode(card)):
             token = jwt.PyJWS().encode(payload, self._key, self._algorithm, {"typ": "JOSE", "kid": self._key_id})
             protected, _, signature = token.split(".")
             card.signatures.add(protected=protected, signature=signature)
@@ -71,6 +89,7 @@ class TrustedKeys:
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self._keys: list[tuple[Any, list[str]]] = []
+        self._warned = False
         for path in paths:
             text = read_text(path, "the trusted key")
             try:
@@ -78,29 +97,40 @@ class TrustedKeys:
                 keys = [serialization.load_pem_public_key(block.encode()) for block in blocks]
                 if not keys:
                     document = json.loads(text)
-                    keys = [jwt.PyJWK(key).key for key in document.get("keys") or [document]]
+                    listed = [key for key in document.get("keys", [document]) if key.get("use", "sig") == "sig"]
+                    keys = [jwt.PyJWK(key).key for key in listed]
+                if not keys:
+                    raise ValueError("it holds no key")
                 self._keys += [(key, _algorithms(key)) for key in keys]
-            except (ValueError, AttributeError, UnsupportedAlgorithm, jwt.PyJWTError):
-                raise SetupError(f"{path} is not RSA, EC or Ed25519 public keys, in PEM or as a JWKS") from None
+            except json.JSONDecodeError as error:
+                raise SetupError(f"{path} is neither PEM nor JSON: {error}") from None
+            except (ValueError, TypeError, AttributeError, UnsupportedAlgorithm, jwt.PyJWTError):
+                raise SetupError(f"{path} must hold only public RSA, EC or Ed25519 keys, in PEM or a JWKS") from None
 
     def verify(self, document: codec.Json) -> codec.Json:
         """Returns the part of a card's JSON that a trusted key has signed."""
         signatures = document.get("signatures")
         if not signatures or type(signatures) is not list:
             raise InvalidAgentResponseError("the agent's card is not signed")
-        forms = [document]
-        with suppress(FieldError):
+        forms: dict[bytes, codec.Json] = {}
+        with suppress(rfc8785.CanonicalizationError, RecursionError, ValueError):
+            # As it stands, in case it has fields that we do not know.
+            forms = {_canonical(form): form for form in (document, _without_empties(document) or {})}
+        with suppress(rfc8785.CanonicalizationError, FieldError):
             # A 1.0 card is signed without the keys that it carries for older callers.
-            forms.append(codec.encode(codec.decode(document, t.AgentCard(), exact=False)))
-        for form in forms:
-            with suppress(rfc8785.CanonicalizationError, RecursionError):
-                if any(self._holds(s, payload) for payload in _payloads(form) for s in signatures[:16]):
-                    return form
+            parsed = _forms(codec.encode(codec.decode(document, t.AgentCard(), exact=False)))
+            forms = parsed | {payload: form for payload, form in forms.items() if payload not in parsed}
+        for payload, form in forms.items():
+            if any(self._holds(signature, payload) for signature in signatures[:MAX_SIGNATURES]):
+                if document.get("securitySchemes") and "securitySchemes" not in form and not self._warned:
+                    self._warned = True
+                    logger.warning("the card's signature does not cover its security schemes, so they are left out")
+                return form
         raise InvalidAgentResponseError("the agent's card has no valid signature by a trusted key")
 
     def _holds(self, signature: Any, payload: bytes) -> bool:
         for key, algorithms in self._keys:
-            with suppress(jwt.PyJWTError, LookupError, TypeError):
+            with suppress(jwt.PyJWTError, LookupError, TypeError, ValueError):
                 token = f"{signature['protected']}.{base64url_encode(payload).decode()}.{signature['signature']}"
                 jwt.PyJWS().decode(token, key, algorithms)
                 return True

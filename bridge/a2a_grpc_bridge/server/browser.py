@@ -21,6 +21,8 @@ class BrowserPolicy:
         local = (scope.get("server") or ("",))[0]
         if host not in self._hosts and not ip_address(host) and is_loopback(local) and "*" not in self._hosts:
             raise PermissionDeniedError(f"the host {host[:100]!r} is not ours; see public_url and allowed_hosts")
+        if self._origins:
+            exchange.reply_headers.append((b"vary", b"Origin"))  # Or a cache would give pages a reply meant for none.
         if origin := headers.get("origin"):
             if origin.lower() not in self._origins and "*" not in self._origins:
                 raise PermissionDeniedError(f"pages from {origin[:100]!r} are not let in; see cors_origins")
@@ -35,7 +37,6 @@ class BrowserPolicy:
                     b"access-control-expose-headers",
                     b"A2A-Extensions, X-A2A-Extensions, ETag, WWW-Authenticate",
                 ),
-                (b"vary", b"Origin"),
             ]
         if scope["method"] == "POST" and headers.get("content-type") not in _JSON_TYPES:
             given = headers.get("content-type", "").partition(";")[0].strip().lower()

@@ -22,7 +22,10 @@ _REFUSAL = b"HTTP/1.1 %d \r\ncontent-type: application/json\r\nconnection: close
 def bind(host: str, port: int, option: str) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(address[:2], family=family, backlog=8192)
+        listening = socket.create_server(address[:2], family=family, backlog=8192)
+        # Connections inherit this. asyncio's own loop would not set it on them, and each reply would wait 40 ms.
+        listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listening
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (")[0].lower()
         raise SetupError(f"cannot listen on {host}:{port}: {cause}; choose another address with {option}") from None
@@ -30,7 +33,9 @@ def bind(host: str, port: int, option: str) -> socket.socket:
 
 class _Protocol(HttpToolsProtocol):
     waiting_since: float | None = None
-    _header_bytes: int | None = 0
+    _room = MAX_HEADER_SIZE
+    """How many more bytes may come before some are body. It bounds trailers as well as headers."""
+    _in_body = False
     _certificate = b""
 
     def connection_made(self, transport: Any) -> None:
@@ -40,30 +45,42 @@ class _Protocol(HttpToolsProtocol):
             self._certificate = tls.getpeercert(binary_form=True) or b""
 
     def data_received(self, data: bytes) -> None:
-        if self._header_bytes is not None:
-            self._header_bytes += len(data)
-            self.waiting_since = self.waiting_since or time.monotonic()
-        super().data_received(data)
-        if (self._header_bytes or 0) > MAX_HEADER_SIZE:
-            self.refuse(431, ResourceExhaustedError.past("headers", MAX_HEADER_SIZE, "the headers are too large"))
+        self.waiting_since = self.waiting_since or time.monotonic()
+        while data and not self.transport.is_closing():
+            if not self._room:
+                self.refuse(431, ResourceExhaustedError.past("headers", MAX_HEADER_SIZE, "the headers are too large"))
+                return
+            piece, data = data[: self._room], data[self._room :]
+            self._room -= len(piece)
+            super().data_received(piece)
+
+    def on_message_begin(self) -> None:
+        self.waiting_since = self.waiting_since or time.monotonic()
+        super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        self._header_bytes = None
         if self._certificate:
             self.scope["a2a_grpc.certificate"] = self._certificate  # type: ignore[typeddict-unknown-key]
         super().on_headers_complete()
+        # With a list of their own, trailers cannot pass for headers that a proxy has checked.
+        self.headers, self._room, self._in_body = [], MAX_HEADER_SIZE, True
+
+    def on_body(self, body: bytes) -> None:
+        self._room = MAX_HEADER_SIZE
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self.waiting_since, self._header_bytes = None, 0
+        self.waiting_since, self._room, self._in_body = None, MAX_HEADER_SIZE, False
         super().on_message_complete()
 
     def refuse(self, status: int, error: ResourceExhaustedError) -> None:
         error.http_status = status
         body = codec.dumps(rest_error(error))
         self.waiting_since = None
-        if not self.transport.is_closing():
+        # A request may have been refused already, while its body was still coming. It gets no second reply.
+        if not (self.transport.is_closing() or (self._in_body and self.cycle.response_started)):
             self.transport.write(_REFUSAL % (status, len(body), body))
-            self.transport.close()
+        self.transport.close()
 
 
 class HttpListener(uvicorn.Server):
