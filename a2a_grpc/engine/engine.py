@@ -1,9 +1,11 @@
 """The eleven operations, on top of logs, the runner and the outbox."""
 
 import asyncio
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from itertools import count, islice
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -31,6 +33,7 @@ from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call, PushConfig, Stream
 from a2a_grpc.store.base import Conflict, Store
 
+logger = logging.getLogger("a2a_grpc")
 _TICK = 1.0
 
 
@@ -54,7 +57,8 @@ class Engine:
         self._reader = Reader(self._logs, limits)
         self._outbox = Outbox(self._logs, notifier) if notifier else None
         self._intake = Intake(agent, self._logs, self._runner, self._reader, self._outbox)
-        self._upkeep = asyncio.create_task(self._keep_house())
+        chores = self._watch_turns, self._adopt_orphans, self._purge
+        self._upkeep = [asyncio.create_task(_repeat(chore)) for chore in chores]
 
     async def send_message(self, request: t.SendMessageRequest, call: Call) -> t.SendMessageResponse:
         self._agent.admit(call, request.message)
@@ -137,29 +141,47 @@ class Engine:
             except Conflict:
                 log = await self._logs.open(log.key)
 
-    async def _keep_house(self) -> None:
+    async def _watch_turns(self, tick: int) -> None:
+        self._runner.fail_overdue()
+        if self._outbox:
+            self._outbox.wake()
+
+    async def _adopt_orphans(self, tick: int) -> None:
         logs = self._logs
-        first = True
-        while True:
-            self._runner.fail_overdue()
-            own, logs.stranded = logs.stranded, False
-            try:
-                if first or own or logs.store.shared:
-                    for key, version in await logs.store.orphans(own):
-                        await self._intake.adopt(key, version)
-                first = False
-                while self._retention and await logs.store.purge(int((time.time() - self._retention) * 1e6)):
-                    await asyncio.sleep(0)
-            except A2AError:
-                logs.stranded |= own  # The store has logged why. Try again at the next tick.
-            if self._outbox:
-                self._outbox.wake()
-            await asyncio.sleep(_TICK)
+        # A write that was given up for lost may yet land, so our own tasks are also looked at now and then.
+        own, logs.stranded = logs.stranded or not tick % 60, False
+        try:
+            orphans = dict(await logs.store.orphans(False) if logs.store.shared else ())
+            if own:
+                orphans |= {key: version for key, version in await logs.store.orphans(True) if not logs.runs(key)}
+            pending = iter(orphans.items())
+            while some := list(islice(pending, 100)):
+                await asyncio.gather(*(self._intake.adopt(key, version) for key, version in some))
+        except A2AError:
+            logs.stranded |= own
+            raise
+
+    async def _purge(self, tick: int) -> None:
+        while self._retention and await self._logs.store.purge(int(max(time.time() - self._retention, 0) * 1e6)):
+            await asyncio.sleep(0)
 
     async def close(self, grace: float = 0) -> None:
         """Refuses new turns, lets running ones finish for `grace` seconds, and records what became of the rest."""
-        self._upkeep.cancel()
+        for chore in self._upkeep:
+            chore.cancel()
         await self._runner.close(grace, lambda log: self._agent.resumer(log.notes) is not None)
         if self._outbox:
             await self._outbox.close(min(grace, 2))
         self._logs.close(UnavailableError("the server is shutting down"))
+
+
+async def _repeat(chore: Callable[[int], Awaitable[None]]) -> None:
+    """Each chore has its own loop, so that one which is slow or failing holds up no other."""
+    for tick in count():
+        try:
+            await chore(tick)
+        except A2AError:
+            pass  # The store has logged why.
+        except Exception:
+            logger.exception("upkeep failed")
+        await asyncio.sleep(_TICK)

@@ -12,6 +12,7 @@ from a2a_grpc.engine.runner import Runner
 from a2a_grpc.engine.state import RUNNING, WAITING, stamp, state_name, status_event
 from a2a_grpc.engine.turn import Turn, check_size
 from a2a_grpc.errors import (
+    InternalError,
     InvalidParamsError,
     PushNotificationNotSupportedError,
     TaskNotFoundError,
@@ -125,8 +126,11 @@ class Intake:
 
     async def adopt(self, key: Key, version: int) -> None:
         """Takes on a running task that nothing runs any more: resumes it if the agent can, else fails it."""
-        log = await self._logs.find(key)
-        if log.version != version or log.runner or log.fold.state not in RUNNING:
+        try:
+            log = await self._logs.find(key)
+        except InternalError:
+            return  # It is damaged, and is left as it is.
+        if log.version != version or log.fold.state not in RUNNING:
             return
         if resume := self._agent.resumer(log.notes):
             task = log.fold.task

@@ -2,17 +2,22 @@
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
+from google.protobuf.message import DecodeError
+
 from a2a_grpc import types as t
 from a2a_grpc.engine.feed import Feed
 from a2a_grpc.engine.state import RUNNING, Fold, State
-from a2a_grpc.errors import A2AError, TaskNotFoundError
+from a2a_grpc.errors import A2AError, InternalError, TaskNotFoundError
 from a2a_grpc.service import Stream
 from a2a_grpc.store.base import Conflict, Key, Record, Store, Webhook, Write
+
+logger = logging.getLogger("a2a_grpc")
 
 
 class TaskLog(Feed):
@@ -107,11 +112,16 @@ class TaskLog(Feed):
                 self._restore(record._replace(events=record.events[self.version - record.version :]))
 
     def _restore(self, record: Record) -> None:
-        if record.snapshot is not None:
-            self.fold, self.size = Fold(t.Task.FromString(record.snapshot)), len(record.snapshot)
-        for data in record.events:
-            self.add(t.StreamResponse.FromString(data), data)
-        self.notes = json.loads(record.notes or b"{}")
+        try:
+            if record.snapshot is not None:
+                self.fold, self.size = Fold(t.Task.FromString(record.snapshot)), len(record.snapshot)
+            for data in record.events:
+                self.add(t.StreamResponse.FromString(data), data)
+            self.notes = json.loads(record.notes or b"{}")
+        except (DecodeError, ValueError):
+            logger.error("a task is damaged in the store", extra={"task_id": self.key[1]})
+            self.close(error := InternalError(f"task {self.key[1]!r} is damaged in the store"))
+            raise error from None
         self.version = self.sent = record.version
         self._leased, self.began = False, None
         self.show(record.version)
@@ -134,6 +144,10 @@ class Logs:
     def new(self, key: Key) -> TaskLog:
         log = self._live[key] = TaskLog(self, key)
         return log
+
+    def runs(self, key: Key) -> bool:
+        log = self._live.get(key)
+        return bool(log and log.runner)
 
     async def find(self, key: Key) -> TaskLog:
         """The task's log, up to date; its version is 0 if there is no such task."""
@@ -190,6 +204,13 @@ class Logs:
                     await log.sync()
         finally:
             del self._behind[key]
+
+    async def settle(self) -> None:
+        """Waits until the store has all that has been added, or has refused it."""
+        for log in list(self._live.values()):
+            log.publish()
+            with suppress(Exception):  # Its readers have been told.
+                await log.reach(log.version)
 
     def close(self, error: A2AError) -> None:
         for task in self._syncing:

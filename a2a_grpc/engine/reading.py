@@ -6,7 +6,7 @@ from contextlib import suppress
 from a2a_grpc import types as t
 from a2a_grpc.engine.log import Logs
 from a2a_grpc.engine.state import cut_history
-from a2a_grpc.errors import InvalidParamsError, TaskNotFoundError
+from a2a_grpc.errors import InternalError, InvalidParamsError, TaskNotFoundError
 from a2a_grpc.limits import MAX_ID_BYTES, Limits
 from a2a_grpc.store.base import Query
 
@@ -36,7 +36,7 @@ class Reader:
     async def read(self, owner: str, ids: list[str]) -> list[t.Task]:
         tasks = []
         for id in ids:
-            with suppress(TaskNotFoundError):
+            with suppress(TaskNotFoundError, InternalError):  # One damaged task must not hide the rest.
                 tasks.append((await self._logs.snapshot((owner, id)))[1])
         return tasks
 

@@ -130,8 +130,8 @@ class Runner:
             log.append(status_event(log.fold.task, t.TASK_STATE_FAILED, agent_message(reason)))
 
     async def cancel(self, key: Key) -> TaskLog:
+        log = await self._logs.open(key)
         while True:
-            log = await self._logs.open(key)
             with suppress(Conflict):
                 if (state := log.fold.state) in FINISHED:
                     await log.reach(log.version)
@@ -142,7 +142,12 @@ class Runner:
                 log.append(status_event(log.fold.task, t.TASK_STATE_CANCELED))
                 await log.reach(log.version)
                 return log
-            await self._logs.store.seize(key)  # A busy runner elsewhere would win every round.
+            try:
+                await self._logs.store.seize(key)  # A busy runner elsewhere would win every round.
+                log = await self._logs.open(key)
+            except BaseException:
+                self._logs.stranded = True  # We may hold its lease now.
+                raise
 
     def fail_overdue(self) -> None:
         limit = self._limits.turn_timeout
@@ -165,8 +170,6 @@ class Runner:
                 log.stop_runner()
             elif log.runner:
                 self.fail(log, "The server shut down before the task finished.")
-        for log in logs:
-            with suppress(Exception):  # Its readers have been told.
-                await log.reach(log.version)
+        await self._logs.settle()
         if self._turns:
             await asyncio.wait(self._turns, timeout=2)  # Time for executors' `finally` blocks.

@@ -37,6 +37,7 @@ class SqliteStore:
 
     def __init__(self, writer: Db, reader: Db, files: ExitStack) -> None:
         self._files = files
+        self._closed = False
         self._writer = writer, ThreadPoolExecutor(1, "sqlite-writer")
         self._reader = reader, ThreadPoolExecutor(1, "sqlite-reader")
         self._writes: GroupCommit[Callable[[Db], Any]] = GroupCommit(
@@ -57,6 +58,8 @@ class SqliteStore:
             with db:
                 return job(db)
 
+        if self._closed:
+            raise UnavailableError("the server is shutting down")
         try:
             return await asyncio.get_running_loop().run_in_executor(thread, run)
         except sqlite3.Error as error:
@@ -209,6 +212,7 @@ class SqliteStore:
 
     async def close(self) -> None:
         await self._writes.drain()
+        self._closed = True
         for _, thread in (self._reader, self._writer):
             thread.shutdown()
         self._files.close()

@@ -20,8 +20,8 @@ class Postgres:
     def __init__(self):
         debian = glob.glob("/usr/lib/postgresql/*/bin/initdb")
         self._bin = Path(max(debian) if debian else need("initdb")).resolve().parent
-        # PostgreSQL refuses to run as root.
-        self._user = {"user": "postgres"} if os.geteuid() == 0 else {}
+        # PostgreSQL refuses to run as root. Popen's own `user` needs a real fork, which gRPC's threads may crash.
+        self._user = [] if os.geteuid() else [need("setpriv"), "--reuid=postgres", "--regid=postgres", "--clear-groups"]
         self.port = free_port()
 
     def __enter__(self):
@@ -30,7 +30,7 @@ class Postgres:
         if self._user:
             shutil.chown(self._folder, "postgres")
         options = "-D data -U a2a -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
-        self._run("initdb", *options.split(), cwd=self._folder, **self._user)
+        self._run("initdb", *options.split())
         self.start()
         return self
 
@@ -39,11 +39,12 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def _run(self, program, *arguments, check=True, **options):
-        return subprocess.run([self._bin / program, *arguments], check=check, capture_output=True, text=True, **options)
+        command = [*self._user, self._bin / program, *arguments]
+        return subprocess.run(command, cwd=self._folder, check=check, capture_output=True, text=True, **options)
 
     def start(self):
         command = [self._bin / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        self._server = Process(command, cwd=self._folder, **self._user)
+        self._server = Process([*self._user, *command], cwd=self._folder)
         self._server.wait_until(lambda: not self._run("pg_isready", "-d", self.url(), check=False).returncode)
 
     def stop(self, crash=False):
