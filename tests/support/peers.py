@@ -49,7 +49,7 @@ def python_with(name):
     uv, packages = need("uv"), PYTHON_PEERS[name]
     commands = [
         [uv, "venv", "--quiet", "--no-project", "--clear", "--python", sys.executable, "env"],
-        [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", "env/bin/python", *packages],
+        [uv, "pip", "install", "--quiet", "--python", "env/bin/python", *packages],
     ]
     return _built(name, packages, commands) / "env/bin/python"
 

@@ -17,7 +17,7 @@ from a2a_grpc.store import open_store
 from a2a_grpc_bridge.client.card import load_card
 from a2a_grpc_bridge.client.discovery import Target
 from a2a_grpc_bridge.client.relay import Relay
-from a2a_grpc_bridge.client.repairs.aliases import Aliased
+from a2a_grpc_bridge.client.aliases import Aliased
 from a2a_grpc_bridge.client.upstream import Credentials, Upstream
 from a2a_grpc_bridge.logs import AGENT
 from a2a_grpc_bridge.metrics import Metrics

@@ -20,7 +20,7 @@ from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.client.bindings import JsonRpcClient, RestClient
 from a2a_grpc_bridge.client.card import fetch_card, read_card
 from a2a_grpc_bridge.client.http import HttpPeer
-from a2a_grpc_bridge.client.repairs.service import Habits
+from a2a_grpc_bridge.client.repairs.flights import Habits
 from a2a_grpc_bridge.dialects import JSONRPC
 from a2a_grpc_bridge.hosts import is_loopback
 
@@ -212,6 +212,9 @@ class Discovery:
     ) -> tuple[str, e.A2AError | None]:
         """The dialect, and how the agent refused to find the unknown task."""
         id, tenant, claimed = new_id(), interface.tenant, interface.protocol_version[:3]
+        if binding != "GRPC":
+            # A server that crashes on a probe drops the connection, which must not then carry a real call.
+            call = replace(call, headers={**call.headers, "connection": "close"})
 
         async def probe(dialect: str, operation: s.AnyOperation = s.GET) -> e.A2AError | None:
             request = operation.request(tenant=tenant, id=id, **({} if operation is s.GET else {"task_id": id}))

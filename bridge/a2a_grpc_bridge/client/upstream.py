@@ -69,6 +69,7 @@ class Upstream(s.Dispatcher):
         self._credentials = credentials
         self._pass_credentials = pass_credentials
         self._secrets = sorted({*(_USUAL_CREDENTIALS if pass_credentials else ()), *map(str.lower, forward)})
+        self._card_is_private = False
         self._supplied: Collection[str] = ()
         self._on_outcome = on_outcome
         self._on_card_fetch = on_card_fetch
@@ -87,14 +88,21 @@ class Upstream(s.Dispatcher):
     async def _find(self, headers: Mapping[str, str]) -> Found:
         began = asyncio.get_running_loop().time()
         try:
-            found = await self._discovery.find(s.Call(headers={**headers, **await self._own_headers()}))
+            own = await self._own_headers()
+        except e.A2AError as error:
+            self._set_ready(False, str(error))
+            raise
+        try:
+            found = await self._discovery.find(s.Call(headers={**headers, **own}))
         except (e.UnauthenticatedError, e.PermissionDeniedError):
+            self._card_is_private = True
             self._set_ready(True, "the agent shows its card only to callers with credentials")
             raise
         except e.A2AError as error:
             self._set_ready(False, str(error))
             raise (e.UnavailableError(error.message) if isinstance(error, e.DeadlineExceededError) else error) from None
         self._on_card_fetch(asyncio.get_running_loop().time() - began)
+        self._card_is_private &= bool(headers)
         old = self.found
         if old and old.confirmed and not found.confirmed:
             old.card, found = found.card, old  # A caller's credentials showed more than our probes can.
@@ -136,7 +144,12 @@ class Upstream(s.Dispatcher):
         self._watching = asyncio.create_task(run())
 
     async def card(self) -> t.AgentCard:
-        return (self.found or await self.find()).card
+        """What anyone may see. Of a card that needs credentials, that is only how to present them."""
+        card = (self.found or await self.find()).card
+        if self._card_is_private:
+            shown = ("capabilities", "security_schemes", "security_requirements")
+            return t.AgentCard(**{name: getattr(card, name) for name in shown})
+        return card
 
     async def _own_headers(self) -> Mapping[str, str]:
         headers = self._credentials() if self._credentials else {}

@@ -25,14 +25,13 @@ class Landed(Exception):
 
 
 class Flight(Feed):
-    def __init__(self, tracker: Tracker, get: Get, owner: str, on_start: Callable[["Flight"], None]) -> None:
+    def __init__(self, tracker: Tracker, get: Get, on_start: Callable[["Flight"], None]) -> None:
         super().__init__()
         self.tracker = tracker
         self.fold = tracker.fold
-        self.owner = owner
         self.readers = 0
-        self.unreported = False
-        """It failed while nobody was listening."""
+        self.unreported: A2AError | None = None
+        """How the agent failed, if nobody was listening."""
         self._get = get
         self._on_start = on_start
 
@@ -84,7 +83,7 @@ class Flight(Feed):
                         raise
                     await self._after_break()
         except A2AError as error:
-            self.unreported = not self.readers
+            self.unreported = error if isinstance(error, InternalError) and not self.readers else None
             self.close(error)
         except TimeoutError:
             self.close(DeadlineExceededError(f"the agent did not finish: the limit turn_timeout is {timeout:g} s"))

@@ -10,6 +10,7 @@ from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.engine.state import STOPPED, cut_history
 from a2a_grpc.errors import UnavailableError
+from a2a_grpc_bridge.client.upstream import Upstream
 
 MAX_ALIASES = 100_000
 _Name = tuple[str, str, str]
@@ -39,7 +40,7 @@ def _rename(message: Any, name: str) -> Any:
 class Aliased(s.Dispatcher):
     """Remembers the latest names, in memory, for each caller apart."""
 
-    def __init__(self, service: s.A2AService) -> None:
+    def __init__(self, service: Upstream) -> None:
         self._service = service
         # The agent's id, or the task that stands for its plain reply; None if the send failed.
         self._known: OrderedDict[_Name, asyncio.Future[str | t.Task | None]] = OrderedDict()
@@ -48,7 +49,7 @@ class Aliased(s.Dispatcher):
         if not (self._known or call.new_task_id):
             return None
         owner, field = _id_field(request)
-        name = request.tenant, call.caller.name, call.new_task_id or getattr(owner, field, "")
+        name = request.tenant, self._service.fingerprint(call), call.new_task_id or getattr(owner, field, "")
         return name if call.new_task_id or name in self._known else None
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
