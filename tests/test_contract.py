@@ -13,6 +13,7 @@ from a2a_grpc.guard import Guarded
 from a2a_grpc.limits import Limits
 from a2a_grpc.store import open_store
 from a2a_grpc.values import fill_struct, fill_value, read_struct, read_value
+from tests.agents.sdk_demo import Demo
 from tests.support.calls import CURRENT, Calls, chunks, client, collect, request, running, state, texts
 
 # The caller's dialect, and if there is a bridge, the one in which it calls the agent.
@@ -22,6 +23,7 @@ PAIRINGS = [
     *(("grpc", upstream) for upstream in ("1.0", "http+json", "grpc-0.3", "0.3", "0.2", "0.1", "stored")),
     ("1.0", "grpc"),
     ("http+json", "0.3"),
+    ("grpc", "sdk-executor"),
 ]
 
 
@@ -36,13 +38,13 @@ async def agent(request, tmp_path_factory):
             stack.push_async_callback(engine.close)
             calls = Calls(Guarded(engine, Limits()))
         else:
-            server = await stack.enter_async_context(running(demo, store=store))
-            if upstream:
+            on_sdk = upstream == "sdk-executor"
+            server = await stack.enter_async_context(running(Demo if on_sdk else demo, store=store))
+            if upstream and not on_sdk:
                 options = {"store": "memory"} if upstream == "stored" else {"dialect": upstream}
                 server = await stack.enter_async_context(running(server.url, **options))
             calls = await stack.enter_async_context(client(server, dialect))
-        calls.upstream = upstream
-        calls.lists = upstream in (None, "1.0", "http+json", "grpc", "stored")
+        calls.lists = upstream in (None, "1.0", "http+json", "grpc", "stored", "sdk-executor")
         yield calls
 
 

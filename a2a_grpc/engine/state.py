@@ -39,11 +39,13 @@ def check_move(old: State, new: State) -> None:
 class Fold:
     """A task built up from its events, at a cost that does not grow with the task."""
 
-    __slots__ = ("_artifacts", "state", "task")
+    __slots__ = ("_artifacts", "answered", "state", "task")
 
     def __init__(self, task: t.Task) -> None:
         self.task = task
         self.state = task.status.state
+        self.answered: t.TaskStatus | None = None
+        """The status that the caller's latest message was an answer to."""
         self._artifacts = {artifact.artifact_id: artifact for artifact in task.artifacts}
 
     def artifact(self, id: str) -> t.Artifact | None:
@@ -59,6 +61,8 @@ class Fold:
         else:
             # A status message joins the history once something comes after it.
             status = task.status
+            if kind == "message":
+                self.answered = t.TaskStatus.FromString(status.SerializeToString())
             if status.HasField("message"):
                 if not task.history or task.history[-1] != status.message:
                     task.history.append(status.message)

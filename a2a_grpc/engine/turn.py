@@ -49,6 +49,8 @@ class Turn:
         self.message = request.message
         self.call = call
         self.task_id, self.context_id = self.message.task_id, self.message.context_id
+        self.answering = log.fold.answered
+        """The waiting status, with its question, that this message answers. None in a task's first turn."""
         self._host = host
         self._log = log
         self._runner: asyncio.Task[None] | None = None
