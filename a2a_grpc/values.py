@@ -1,6 +1,7 @@
 """Plain Python values to and from protobuf's Value, Struct and Part."""
 
 import hashlib
+import json
 import logging
 import math
 import os
@@ -112,7 +113,10 @@ def read_value(value: Value) -> Any:
         return value.string_value
     if kind == "number_value":
         number = value.number_value
-        return int(number) if number.is_integer() and -(2**63) <= number < 2**64 else number
+        if number.is_integer():
+            return int(number) if -(2**63) <= number < 2**64 else number
+        # Only an agent's protobuf can hold the others, which a JSON writer would turn into null.
+        return number if math.isfinite(number) else json.dumps(number)
     if kind == "struct_value":
         return read_struct(value.struct_value)
     if kind == "list_value":

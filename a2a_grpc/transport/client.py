@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 import grpc
 from google.protobuf.message import DecodeError
 
-from a2a_grpc.errors import InvalidAgentResponseError, UnsupportedOperationError
-from a2a_grpc.limits import Limits
-from a2a_grpc.service import AnyOperation, Call, Dispatcher, Stream, extensions_in, outgoing_headers
+from a2a_grpc.errors import InvalidAgentResponseError, InvalidParamsError, UnsupportedOperationError
+from a2a_grpc.limits import MIB, Limits
+from a2a_grpc.service import CANCEL, AnyOperation, Call, Dispatcher, Stream, extensions_in, outgoing_headers
 from a2a_grpc.transport import SERVICES, v03
 from a2a_grpc.transport.status import from_status
 from a2a_grpc.values import FieldError
@@ -17,10 +17,12 @@ from a2a_grpc.values import FieldError
 def parse_address(address: str) -> tuple[str, bool | None]:
     """Reads the forms that cards use. Returns `host:port`, and whether it has TLS if the form says."""
     address = address.strip()
-    if address.startswith("dns:"):
+    if address.startswith("dns:") and not address[4:].isdigit():
         address = address.removeprefix("dns:").rpartition("/")[2]
     url = urlsplit(address if "://" in address else f"//{address}")
     secure = {"https": True, "grpcs": True, "http": False, "grpc": False}.get(url.scheme)
+    if url.scheme and secure is None:
+        raise ValueError(f"{url.scheme} is not a scheme for gRPC")
     if not url.hostname:
         raise ValueError("it names no host")
     port = url.port or (80 if secure is False else 443)
@@ -42,6 +44,8 @@ class GrpcClient(Dispatcher):
         self._file_bytes = file_bytes
         options = [
             ("grpc.max_receive_message_length", max_message_size),
+            # Past 8 KB by default, an agent's long error would be replaced by one about its size.
+            ("grpc.max_metadata_size", MIB),
             # By default the wait between attempts to connect grows to two minutes.
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 1000),
@@ -60,6 +64,8 @@ class GrpcClient(Dispatcher):
         if self.version == "0.3":
             if operation not in v03.METHODS:
                 raise UnsupportedOperationError(f"the agent speaks A2A 0.3, which has no {name}")
+            if operation is CANCEL and request.metadata.fields:
+                raise InvalidParamsError.at("metadata", "cannot be passed with a cancel in A2A 0.3 gRPC")
             name, kind, _ = v03.METHODS[operation]
             headers[v03.FILE_BYTES_HEADER] = self._file_bytes
             if request.tenant:

@@ -1,5 +1,6 @@
 """Errors to and from gRPC statuses with `google.rpc.Status` details."""
 
+import base64
 import re
 from contextlib import suppress
 
@@ -17,6 +18,8 @@ DETAILS_KEY = "grpc-status-details-bin"
 # three times its size, and the details grow by a third in base64.
 _MAX_MESSAGE_BYTES = 1000
 _MAX_STATUS_BYTES = 3000
+# Holds a protobuf detail that we have no schema for.
+_OPAQUE = "@bytes"
 # The 0.3 Python SDK has no ErrorInfo, but starts its message with the error's class name.
 _CLASS_NAME = re.compile(r"(?:Authenticated)?(\w+?)Error: ")
 
@@ -24,8 +27,10 @@ _CLASS_NAME = re.compile(r"(?:Authenticated)?(\w+?)Error: ")
 def _pack(detail: Detail) -> any_pb2.Any:
     packed = any_pb2.Any()
     try:
+        if detail.keys() == {"@type", _OPAQUE}:
+            return any_pb2.Any(type_url=detail["@type"], value=base64.b64decode(detail[_OPAQUE]))
         return json_format.ParseDict(detail, packed)
-    except (json_format.ParseError, KeyError, TypeError):
+    except (json_format.ParseError, AttributeError, KeyError, TypeError, ValueError):
         # A type that we have no schema for travels as a Struct that keeps its `@type`.
         struct = Struct()
         with suppress(FieldError):
@@ -43,7 +48,7 @@ def _unpack(packed: any_pb2.Any) -> Detail:
             return {"@type": PLAIN_DATA, "value": read_value(value)}
         return json_format.MessageToDict(packed)
     except (TypeError, ValueError, DecodeError, json_format.Error):
-        return {"@type": packed.type_url}
+        return {"@type": packed.type_url, _OPAQUE: base64.b64encode(packed.value).decode()}
 
 
 def to_status(error: A2AError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes], ...]]:
@@ -57,7 +62,8 @@ def to_status(error: A2AError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, b
     status = status_pb2.Status(code=code.value[0], message=text)
     info, *rest = error.wire_details()
     if (first := _pack(info)).ByteSize() > _MAX_MESSAGE_BYTES + 500:
-        first.Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=error.domain))
+        kept = {"code": info["metadata"]["code"][:20]} if "code" in info["metadata"] else {}
+        first.Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=error.domain, metadata=kept))
     status.details.append(first)
     for packed in map(_pack, rest[:20]):
         if status.ByteSize() + packed.ByteSize() <= _MAX_STATUS_BYTES:

@@ -6,6 +6,7 @@ Most fields have the same name in both, so one function copies by name, and tabl
 import base64
 import binascii
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Literal
 
 from google.protobuf.message import Message
@@ -59,6 +60,16 @@ _OTHER_NAMES = {name: [new] for name, new in _RENAMED.items()} | {
 }
 
 
+@cache
+def _plan(source: Any, target: Any) -> dict[Any, tuple[str, bool]]:
+    """For each field, its counterpart's name if it has one, and whether assigning to that is enough."""
+    plan = {}
+    for field in source.fields:
+        name = next((n for n in (field.name, *_OTHER_NAMES.get(field.name, ())) if n in target.fields_by_name), "")
+        plan[field] = name, bool(name) and not (field.message_type or is_repeated(field))
+    return plan
+
+
 def translate(source: Any, target: Any, file_bytes: FileBytes) -> Any:
     """Fills `target`, a message of one generation, from its counterpart in the other."""
     target.SetInParent()
@@ -67,10 +78,12 @@ def translate(source: Any, target: Any, file_bytes: FileBytes) -> Any:
         return target
     special = _SPECIAL.get(type(source))
     if special not in (_part_up, _part_down):
-        fields = target.DESCRIPTOR.fields_by_name
+        plan = _plan(source.DESCRIPTOR, target.DESCRIPTOR)
         for field, value in source.ListFields():
-            name = next((n for n in (field.name, *_OTHER_NAMES.get(field.name, ())) if n in fields), None)
-            if name:
+            name, plain = plan[field]
+            if plain:
+                setattr(target, name, value)
+            elif name:
                 try:
                     _copy(field, value, target, name, file_bytes)
                 except FieldError as error:
@@ -82,10 +95,7 @@ def translate(source: Any, target: Any, file_bytes: FileBytes) -> Any:
 
 def _copy(field: Any, value: Any, target: Any, name: str, file_bytes: FileBytes) -> None:
     if not is_repeated(field):
-        if field.message_type:
-            translate(value, getattr(target, name), file_bytes)
-        else:
-            setattr(target, name, value)
+        translate(value, getattr(target, name), file_bytes)
     elif not field.message_type:
         getattr(target, name).extend(value)
     elif field.message_type.GetOptions().map_entry:
@@ -102,9 +112,9 @@ def _copy(field: Any, value: Any, target: Any, name: str, file_bytes: FileBytes)
                 raise error.within(index) from None
 
 
-def _take(owner: Any, key: str) -> Any:
+def _take(owner: Any, key: str, kind: str) -> Any:
     """Removes a convention's key from metadata, and the metadata itself if it held nothing else."""
-    if key not in owner.metadata.fields:
+    if key not in owner.metadata.fields or not owner.metadata.fields[key].HasField(kind):
         return None
     value = owner.metadata[key]
     del owner.metadata[key]
@@ -117,11 +127,13 @@ def _part_up(source: old.Part, part: t.Part, file_bytes: FileBytes) -> None:
     if source.HasField("metadata"):
         part.metadata.CopyFrom(source.metadata)
     kind, file = source.WhichOneof("part"), source.file
-    part.media_type = file.mime_type or str(_take(part, MEDIA_TYPE) or "")
-    part.filename = file.name or str(_take(part, FILENAME) or "")
+    if kind == "file":
+        part.media_type, part.filename = file.mime_type, file.name
+    elif source.HasField("metadata"):
+        part.media_type, part.filename = (_take(part, key, "string_value") or "" for key in (MEDIA_TYPE, FILENAME))
     if kind == "text":
         part.text = source.text
-    elif kind == "data" and "value" in source.data.data.fields and _take(part, WRAPPED_DATA):
+    elif kind == "data" and [*source.data.data.fields] == ["value"] and _take(part, WRAPPED_DATA, "bool_value"):
         part.data.CopyFrom(source.data.data.fields["value"])
     elif kind == "data":
         part.data.struct_value.CopyFrom(source.data.data)
@@ -163,7 +175,7 @@ def _message_up(_: old.Message, message: t.Message, __: FileBytes) -> None:
     if REFERENCES in message.metadata.fields:
         listed = message.metadata.fields[REFERENCES].list_value.values
         message.reference_task_ids.extend(item.string_value for item in listed)
-        _take(message, REFERENCES)
+        _take(message, REFERENCES, "list_value")
 
 
 def _message_down(source: t.Message, message: old.Message, _: FileBytes) -> None:
@@ -179,7 +191,8 @@ def _ids(name: str, field: str) -> tuple[str, str]:
 
 
 def _task_up(source: Any, request: Any, _: FileBytes) -> None:
-    request.id = _ids(source.name, "name")[0]
+    _ids(source.name, "name")
+    request.id = source.name.removeprefix("tasks/")
 
 
 def _task_down(source: Any, request: Any, _: FileBytes) -> None:
@@ -200,7 +213,7 @@ def _config_up(source: Any, config: s.PushConfig, file_bytes: FileBytes) -> None
     named = source.config if creating else source
     translate(named.push_notification_config, config, file_bytes)
     config.task_id, id = _ids(source.parent, "parent") if creating else _ids(source.name, "name")
-    config.id = config.id or (source.config_id if creating else id)
+    config.id = config.id or (source.config_id or config.task_id if creating else id)
 
 
 def _config_down(source: s.PushConfig, target: Any, file_bytes: FileBytes) -> None:

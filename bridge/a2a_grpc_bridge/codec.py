@@ -3,6 +3,7 @@
 import binascii
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -14,6 +15,7 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from a2a_grpc import types as t
+from a2a_grpc.errors import InvalidAgentResponseError
 from a2a_grpc.types._schema import is_repeated
 from a2a_grpc.values import FieldError, fill_struct, fill_value, read_struct, read_value
 
@@ -21,7 +23,7 @@ Json = dict[str, Any]
 M = TypeVar("M", bound=Message)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DIGITS = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
-_URL_SAFE = str.maketrans("-_", "+/", "=\r\n")
+_URL_SAFE = str.maketrans("-_", "+/", "\r\n")
 
 # Required fields are printed even at their default.
 _ALWAYS: dict[type, Json] = {
@@ -34,14 +36,15 @@ _ALWAYS: dict[type, Json] = {
 
 def loads(data: bytes | bytearray) -> Any:
     """Parses JSON with every integer exact. Raises `ValueError`."""
-    value = orjson.loads(data)
-    # orjson rounds integers beyond 64 bits without a word.
-    if b"0" * 19 in data.translate(_DIGITS):
-        try:
-            return json.loads(data)
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
-    return value
+    data = data[3:] if data.startswith(BOM_UTF8) else data
+    if b"0" * 19 not in data.translate(_DIGITS):
+        return orjson.loads(data)
+    # orjson rounds integers beyond 64 bits, or refuses them. Here it only checks what `json` would let by.
+    orjson.loads(re.sub(rb"([0-9]{300})[0-9]+", rb"\1", data) if b"0" * 301 in data.translate(_DIGITS) else data)
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def dumps(value: Any) -> bytes:
@@ -81,7 +84,10 @@ def _is_only_content(part: Json) -> bool:
 
 @lru_cache(maxsize=64)
 def _second(seconds: int) -> str:
-    return (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19]
+    try:
+        return (_EPOCH + timedelta(seconds=seconds)).isoformat()[:19]
+    except OverflowError:  # Only an agent's protobuf can hold one.
+        raise InvalidAgentResponseError("the agent gave a time outside the years 1 to 9999") from None
 
 
 def _write_time(time: Timestamp) -> str:
@@ -96,7 +102,7 @@ def _fill_time(time: Timestamp, text: Any, _: bool) -> None:
         elapsed = (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
     except (TypeError, ValueError, OverflowError):
         raise FieldError("must be a time such as 2030-01-31T12:00:00Z") from None
-    finer = re.search(r"\.[0-9]{6}([0-9]{1,3})", text) if len(text) > 27 else None
+    finer = re.search(r"\.[0-9]{6}([0-9]{1,3})", text) if text[26:27].isdigit() else None
     time.seconds = elapsed.days * 86400 + elapsed.seconds
     time.nanos = elapsed.microseconds * 1000 + (int(finer[1].ljust(3, "0")) if finer else 0)
 
@@ -126,7 +132,7 @@ def _read_bytes(value: Any, exact: bool) -> bytes:
     try:
         return binascii.a2b_base64(text, strict_mode=True)
     except ValueError:
-        text = text.translate(_URL_SAFE)
+        text = text.translate(_URL_SAFE).rstrip("=")
     try:
         return binascii.a2b_base64(text + "=" * (-len(text) % 4), strict_mode=True)
     except ValueError:

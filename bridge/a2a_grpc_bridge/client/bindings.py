@@ -60,22 +60,22 @@ class JsonRpcClient(s.Dispatcher):
         reply = await self._peer.fetch("POST", url, headers, body, call)
         if type(reply) is not dict or ("result" not in reply and not reply.get("error") and "jsonrpc" not in reply):
             raise e.InvalidAgentResponseError("the agent's reply is not JSON-RPC")
-        result = _result(reply)
+        result = _result(reply, dialect)
         return decode_reply({} if result is None else dialect.result_up(operation, result), operation)
 
     async def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
         dialect, url, headers, body = self._prepare(operation, request, call)
         async with aclosing(self._peer.events("POST", url, headers, body, call)) as replies:
             async for reply in replies:
-                yield decode_reply(dialect.result_up(operation, _result(reply)), operation)
+                yield decode_reply(dialect.result_up(operation, _result(reply, dialect)), operation)
 
 
-def _result(reply: Any) -> Any:
+def _result(reply: Any, dialect: V1) -> Any:
     """Reply ids are not checked: each call has its own HTTP exchange, and some agents get them wrong."""
     if type(reply) is not dict:
         return reply
     if reply.get("error"):
-        raise read_error(reply["error"], 200)
+        raise read_error(reply["error"], 200, dialect.errors)
     if "result" in reply:
         return reply["result"]
     # Some agents send events as notifications, and some with no envelope.
@@ -104,11 +104,15 @@ class RestClient(s.Dispatcher):
         return operation.verb, url.extend_query(query), headers, None, call
 
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
-        return decode_reply(await self._peer.fetch(*self._prepare(operation, request, call)), operation)
+        return _rest_reply(await self._peer.fetch(*self._prepare(operation, request, call)), operation)
 
     async def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
         async with aclosing(self._peer.events(*self._prepare(operation, request, call))) as replies:
             async for reply in replies:
-                if type(reply) is dict and reply.get("error"):
-                    raise read_error(reply["error"], 200)
-                yield decode_reply(reply, operation)
+                yield _rest_reply(reply, operation)
+
+
+def _rest_reply(reply: Any, operation: s.AnyOperation) -> Any:
+    if type(reply) is dict and reply.get("error"):
+        raise read_error(reply["error"], 200)
+    return decode_reply(reply, operation)

@@ -7,6 +7,7 @@ from contextlib import aclosing
 from typing import Any
 
 import aiohttp
+from aiohttp.http_exceptions import ContentEncodingError
 from yarl import URL
 
 from a2a_grpc import errors as e
@@ -19,6 +20,8 @@ _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _NO_DEADLINE = aiohttp.ClientTimeout(sock_connect=10)
 # The size of an error page that is still worth reading.
 _MAX_ERROR_SIZE = 1024 * 1024
+# However much a compressed reply inflates to, it is taken in pieces of this size.
+_READ_SIZE = 256 * 1024
 
 
 class NotSentError(e.UnavailableError):
@@ -67,7 +70,7 @@ class HttpPeer:
         if size <= limit:
             size = 0
             while size <= limit and not response.content.at_eof():
-                chunks.append(await response.content.readany())
+                chunks.append(await response.content.read(_READ_SIZE))
                 size += len(chunks[-1])
         if size > limit and response.ok:
             raise e.ResourceExhaustedError.past("max_message_size", limit, "the agent's reply is too large")
@@ -105,7 +108,7 @@ class HttpPeer:
 
     async def _parse(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Any, None]:
         parser = EventParser(self._limit)
-        while chunk := await response.content.readany():
+        while chunk := await response.content.read(_READ_SIZE):
             for data in parser.feed(chunk):
                 try:
                     event = codec.loads(data)
@@ -133,7 +136,7 @@ def _typed(error: Exception) -> e.A2AError:
         return NotSentError("the agent cannot be reached: connecting timed out")
     if isinstance(error, TimeoutError):
         return e.DeadlineExceededError("the deadline passed while waiting for the agent")
-    if isinstance(error, aiohttp.ClientResponseError | ValueError):
+    if isinstance(error, aiohttp.ClientResponseError | ValueError) or isinstance(error.__cause__, ContentEncodingError):
         return e.InvalidAgentResponseError("the agent's reply is not valid HTTP")
     return e.UnavailableError("the connection to the agent was lost")
 

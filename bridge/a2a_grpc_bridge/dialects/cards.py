@@ -13,6 +13,7 @@ _SCHEMES = {
     "mutualTLS": "mtlsSecurityScheme",
 }
 _FLOWS = ("authorizationCode", "clientCredentials", "deviceCode", "implicit", "password")
+_MAX_REQUIREMENTS = 100
 
 
 def _camel(data: Any) -> Json:
@@ -51,7 +52,13 @@ def card_up(old: Any) -> Any:
     if type(card.get("skills")) is list:
         card["skills"] = [_security_up(_camel(skill)) if type(skill) is dict else skill for skill in card["skills"]]
     if type(schemes := card.get("securitySchemes")) is dict:
-        card["securitySchemes"] = {name: _scheme_up(scheme) for name, scheme in schemes.items()}
+        card["securitySchemes"] = {}
+        for name, scheme in schemes.items():
+            (_, card["securitySchemes"][name]), *others = _schemes_up(scheme).items()
+            for flow, other in others:
+                card["securitySchemes"].setdefault(f"{name}.{flow}", other)
+                for owner in (card, *_objects(card.get("skills"))) if len(schemes) < _MAX_REQUIREMENTS else ():
+                    _allow_instead(owner, name, f"{name}.{flow}")
     elif type(names := _camel(card.get("authentication")).get("schemes")) is list:
         http = [name for name in names if type(name) is str and name.lower() in ("bearer", "basic")]
         card["securitySchemes"] = {name: {"httpAuthSecurityScheme": {"scheme": name}} for name in http}
@@ -68,17 +75,26 @@ def _security_up(owner: Json) -> Json:
     return owner
 
 
-def _scheme_up(old: Any) -> Any:
+def _schemes_up(old: Any) -> Json:
+    """1.0 has room for one OAuth flow in a scheme, so there is a scheme for each, by the flow's name."""
     if type(old) is not dict or not (member := _SCHEMES.get(str(old.get("type")))) or member in old:
-        return old
+        return {"": old}
     flows = _camel(old.get("flows"))
-    # 1.0 has room for one flow in a scheme.
-    flow = next(({name: flows[name]} for name in _FLOWS if name in flows), None)
-    return {member: old | {"location": old.get("in"), "flows": flow}}
+    each = {name: {member: old | {"flows": {name: flows[name]}}} for name in _FLOWS if name in flows}
+    return each or {"": {member: old | {"location": old.get("in"), "flows": None}}}
+
+
+def _allow_instead(owner: Json, name: str, other: str) -> None:
+    listed = _objects(owner.get("securityRequirements"))
+    needing = [item["schemes"] for item in listed if type(item.get("schemes")) is dict and name in item["schemes"]]
+    # Alternatives multiply, and a card may be anyone's.
+    if needing and len(listed) < _MAX_REQUIREMENTS:
+        swapped = [{"schemes": {other if key == name else key: item[key] for key in item}} for item in needing]
+        owner["securityRequirements"] = listed + swapped
 
 
 def card_down(card: Json) -> Json:
-    interfaces = card["supportedInterfaces"]
+    interfaces = [i for i in card["supportedInterfaces"] if "url" in i and "protocolBinding" in i]
     old = [i for i in interfaces if i.get("protocolVersion") == "0.3"] or interfaces
     old = sorted(old, key=lambda interface: interface["protocolBinding"] != "JSONRPC")
     result: Json = _security_down(card) | {

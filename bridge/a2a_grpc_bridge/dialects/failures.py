@@ -1,9 +1,13 @@
 """Errors as JSON-RPC and HTTP+JSON carry them."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from google.protobuf.struct_pb2 import Value
+
 from a2a_grpc import errors as e
+from a2a_grpc.values import FieldError, fill_value, read_value
 from a2a_grpc_bridge.codec import Json
 
 # Agents that give a known error under the wrong code: (the code that they use, their text, what they mean).
@@ -29,12 +33,9 @@ _BY_HTTP_STATUS: dict[int, type[e.A2AError]] = {
 def jsonrpc_error(error: e.A2AError, version: str) -> Json:
     plain = [detail.get("value") for detail in error.details if detail.get("@type") == e.PLAIN_DATA]
     data = plain[0] if plain and version != "1.0" else error.wire_details()
-    # The 0.1 schema allows only an object here.
-    return {
-        "code": error.code,
-        "message": error.message,
-        "data": {"details": data} if version == "0.1" and not plain else data,
-    }
+    if version == "0.1" and type(data) is not dict:  # Its schema allows only an object here.
+        data = {"details": data}
+    return {"code": error.code, "message": error.message, "data": data}
 
 
 def rest_error(error: e.A2AError) -> Json:
@@ -42,26 +43,36 @@ def rest_error(error: e.A2AError) -> Json:
     return {"error": body | {"details": error.wire_details()}}
 
 
-def read_error(body: Any, http_status: int) -> e.A2AError:
+def _portable(data: Any) -> Any:
+    """An error's data under the rules for any reply, so that every transport can pass it on."""
+    value = Value()
+    try:
+        fill_value(value, data, exact=False)
+    except FieldError as error:
+        return f"the error's data is left out: {error.problem}"
+    return read_value(value)
+
+
+def read_error(body: Any, http_status: int, codes: Mapping[int, type[e.A2AError]] | None = None) -> e.A2AError:
     """The error in an agent's reply, of either binding; `body` is its `error` member, if it has one."""
     fallback = _BY_HTTP_STATUS.get(http_status)
     if type(body) is not dict:
         kind = fallback or (e.InternalError if http_status >= 500 or body else e.InvalidAgentResponseError)
         return kind(body if type(body) is str else f"the agent answered HTTP {http_status} with no A2A error")
-    message, code, data = (
-        str(body.get("message", "")),
-        body.get("code"),
-        body.get("data", body.get("details")),
-    )
+    message, code = body.get("message"), body.get("code")
+    message = message if type(message) is str else "" if message is None else str(_portable(message))
+    code = code if type(code) is int and code.bit_length() < 32 else None
+    data = _portable(body.get("data", body.get("details")))
     typed = type(data) is list and all(type(item) is dict and type(item.get("@type")) is str for item in data)
     details: Any = data if typed else [] if data is None else [{"@type": e.PLAIN_DATA, "value": data}]
-    if type(code) is int and "status" not in body:
+    if code is not None and (code < 0 or type(body.get("status")) is not str):
         error = e.restore(message, details, code=code)
     else:
-        error = e.restore(message, details, status=str(body.get("status")))
+        error = e.restore(message, details, status=str(_portable(body.get("status"))))
     if error.typed:
         return error
     meant = next((kind for c, text, kind in _MISCODED if c == code and re.search(text, message[:200], re.I)), None)
+    meant = meant or (codes or {}).get(code or 0)
     if meant := meant or (fallback if type(error) in (e.A2AError, e.InternalError) or http_status < 408 else None):
         return meant(message, details=details)
     return error

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import orjson
 
+from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc.values import digest
 from a2a_grpc_bridge.codec import Json
@@ -38,6 +39,14 @@ class V01(V03):
         s.GET_PUSH: "tasks/pushNotification/get",
     }
     states: ClassVar[dict[str, str]] = STATES | _NEAREST
+    errors: ClassVar[dict[int, type[e.A2AError]]] = {
+        -32006: e.UnsupportedOperationError,
+        -32007: e.UnauthenticatedError,
+        -32008: e.PermissionDeniedError,
+        -32009: e.UnsupportedOperationError,
+        -32010: e.ResourceExhaustedError,
+        -32011: e.UnavailableError,
+    }
 
     def __init__(self, *, upstream: bool, task_id: str = "") -> None:
         super().__init__(upstream=upstream, task_id=task_id)
@@ -53,7 +62,8 @@ class V01(V03):
             message |= {"taskId": params.get("id"), "contextId": params.get("sessionId")}
         configuration = {key: params.get(key) for key in ("historyLength", "acceptedOutputModes")}
         if (config := params.get("pushNotification")) is not None:
-            configuration["taskPushNotificationConfig"] = self.push_up({"pushNotificationConfig": config})
+            config = self.push_up({"id": params.get("id"), "pushNotificationConfig": config})
+            configuration["taskPushNotificationConfig"] = config | {"taskId": None}
         return {
             "message": message,
             "configuration": without_zero_history(configuration),

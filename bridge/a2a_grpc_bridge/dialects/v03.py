@@ -21,6 +21,8 @@ _PAYLOADS = {
     "artifact-update": "artifactUpdate",
 }
 _KINDS = {payload: kind for kind, payload in _PAYLOADS.items()}
+_CONTENTS = ("text", "file", "data")
+_CARRIED = (("mediaType", MEDIA_TYPE), ("filename", FILENAME))
 
 
 def first(data: Json, *keys: str) -> Any:
@@ -152,35 +154,37 @@ class V03(V1):
 
     def message_down(self, message: Json) -> Json:
         role = "user" if message.get("role") == "ROLE_USER" else "agent"
-        return {"kind": "message", "parts": [], **change(message, parts=self.part_down), "role": role}
+        return {"kind": "message", "messageId": "", "parts": [], **change(message, parts=self.part_down), "role": role}
 
     def artifact_up(self, artifact: Any) -> Any:
         return change(artifact, parts=self.part_up)
 
     def artifact_down(self, artifact: Json) -> Json:
-        return {"parts": [], **change(artifact, parts=self.part_down)}
+        return {"artifactId": "", "parts": [], **change(artifact, parts=self.part_down)}
 
     def part_up(self, old: Any) -> Any:
         if type(old) is not dict:
             return old
-        part: Json = {}
-        metadata, wrapped = old.get("metadata"), False
+        kind, metadata = old.get("kind") or old.get("type"), old.get("metadata")
+        if kind not in _CONTENTS or old.get(kind) is None:
+            kind = next((name for name in _CONTENTS if old.get(name) is not None), None)
+        if kind == "file" and type(file := old["file"]) is dict:
+            raw, url = first(file, "bytes", "data"), first(file, "uri", "url")
+            if url and (not raw or self.upstream):  # A caller that gives both is refused by the codec.
+                raw, url = (raw, None) if raw else (None, url)
+            names = {"mediaType": first(file, "mimeType", "mime_type"), "filename": file.get("name")}
+            return {"raw": raw, "url": url if url or raw is None else None, "metadata": metadata, **names}
+        if kind not in ("text", "data"):
+            # A kind of the agent's own invention is kept whole.
+            return {"data": old, "metadata": metadata} if self.upstream else {}
+        part: Json = {kind: old[kind], "metadata": metadata}
         if type(metadata) is dict and not metadata.keys().isdisjoint((MEDIA_TYPE, FILENAME, WRAPPED_DATA)):
             metadata = dict(metadata)
-            part = {"mediaType": metadata.pop(MEDIA_TYPE, None), "filename": metadata.pop(FILENAME, None)}
-            wrapped = type(old.get("data")) is dict and "value" in old["data"] and metadata.pop(WRAPPED_DATA, False)
-            metadata = metadata or None
-        part["metadata"] = metadata
-        if old.get("text") is not None:
-            part["text"] = old["text"]
-        elif type(file := old.get("file")) is dict:
-            content = first(file, "bytes", "data")
-            part |= {"url": first(file, "uri", "url")} if content is None else {"raw": content}
-            part |= {"mediaType": first(file, "mimeType", "mime_type"), "filename": file.get("name")}
-        elif old.get("data") is not None:
-            part["data"] = old["data"]["value"] if wrapped else old["data"]
-        elif self.upstream:
-            part["data"] = old  # A kind of the agent's own invention is kept whole.
+            part |= {name: metadata.pop(key) for name, key in _CARRIED if type(metadata.get(key)) is str}
+            if metadata.get(WRAPPED_DATA) is True and type(data := part.get("data")) is dict and [*data] == ["value"]:
+                part["data"] = data["value"]
+                del metadata[WRAPPED_DATA]
+            part["metadata"] = metadata or None
         return part
 
     def part_down(self, part: Json) -> Json:
@@ -192,9 +196,7 @@ class V03(V1):
                 "file": {name: part[key] for key, name in names.items() if key in part},
             }
         else:
-            carried = {
-                name: part[key] for key, name in (("mediaType", MEDIA_TYPE), ("filename", FILENAME)) if key in part
-            }
+            carried = {key: part[name] for name, key in _CARRIED if name in part}
             if "text" in part:
                 old = {"kind": "text", "text": part["text"]}
             elif type(part.get("data")) is dict:
@@ -217,7 +219,9 @@ class V03(V1):
     def push_up(self, old: Any) -> Any:
         if type(old) is not dict or type(config := old.get("pushNotificationConfig") or {}) is not dict:
             return old
-        config = config | {"taskId": first(old, "taskId", "id")}
+        task_id = first(old, "taskId", "id")
+        # A config with no id is read back by its task's, which a 1.0 agent behind a bridge would not know.
+        config = config | {"taskId": task_id, "id": config.get("id") or task_id}
         if type(authentication := config.get("authentication")) is dict:
             schemes = authentication.get("schemes")
             scheme = next(iter(schemes), None) if type(schemes) is list else schemes

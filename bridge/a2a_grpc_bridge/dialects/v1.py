@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from a2a_grpc.errors import A2AError
 from a2a_grpc.service import OPERATIONS, AnyOperation
 from a2a_grpc_bridge.codec import Json
 
@@ -16,6 +17,8 @@ class V1:
     methods: ClassVar[dict[AnyOperation, str]] = {operation: name for name, operation in OPERATIONS.items()}
     paths: ClassVar[dict[AnyOperation, str]] = {}
     """Added to the agent's URL, where each method has its own."""
+    errors: ClassVar[dict[int, type[A2AError]]] = {}
+    """Codes that mean something else than in 1.0."""
 
     def __init__(self, *, upstream: bool, task_id: str = "") -> None:
         self.upstream = upstream

@@ -1,7 +1,10 @@
 """A2A 0.1's send, where the caller names the task: the same request may begin it, answer it or repeat."""
 
-from contextlib import aclosing, suppress
+import asyncio
+from collections.abc import AsyncIterator, Hashable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -10,20 +13,40 @@ from a2a_grpc.errors import InvalidParamsError, TaskNotFoundError, UnsupportedOp
 from a2a_grpc.values import digest
 from a2a_grpc_bridge.dialects.v01 import MESSAGE_ID_PREFIX
 
+# Sends that are under way, so that a copy which arrives meanwhile is not mistaken for a new one.
+_SENDING: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+
+def _check_is_ours(task: t.Task, request: t.SendMessageRequest, call: s.Call) -> None:
+    """Of two different sends that begin one task at the same moment, only one is run."""
+    if call.new_task_id and task.history and not request.configuration.HasField("history_length"):
+        opening, sent = task.history[0], request.message
+        other = opening.message_id != sent.message_id and opening.message_id.startswith(MESSAGE_ID_PREFIX)
+        if other and opening.parts != sent.parts:
+            raise UnsupportedOperationError("another message has just begun a task with this id")
+
 
 class NamedTasks(s.Dispatcher):
     def __init__(self, service: s.A2AService, request_id: str) -> None:
         self._service = service
         self._request_id = request_id
 
-    async def _repeated(self, request: t.SendMessageRequest, call: s.Call) -> t.Task | None:
-        """Returns the task if the request is a repeat. Otherwise readies it for a 1.0 service."""
+    @asynccontextmanager
+    async def _sending(self, request: t.SendMessageRequest, call: s.Call) -> AsyncIterator[t.Task | None]:
+        """Gives the task if the request is a repeat. Otherwise readies it for a 1.0 service."""
         message = request.message
         if not message.task_id:
-            raise InvalidParamsError.at("id", "is required")
+            raise InvalidParamsError.at("id" if request.HasField("message") else "message", "is required")
+        content = digest(message.task_id, *(part.SerializeToString(deterministic=True) for part in message.parts))
         if message.message_id == MESSAGE_ID_PREFIX:
-            parts = (part.SerializeToString(deterministic=True) for part in message.parts)
-            message.message_id += digest(message.task_id, self._request_id, *parts)
+            message.message_id += digest(content, self._request_id)
+        lock = _SENDING.setdefault((id(self._service), request.tenant, call.caller.name, content), asyncio.Lock())
+        overlaps = lock.locked()
+        async with lock:
+            yield await self._repeated(request, call, overlaps)
+
+    async def _repeated(self, request: t.SendMessageRequest, call: s.Call, overlaps: bool) -> t.Task | None:
+        message = request.message
         try:
             task = await self._service.get_task(t.GetTaskRequest(tenant=request.tenant, id=message.task_id), call)
         except TaskNotFoundError:
@@ -32,7 +55,7 @@ class NamedTasks(s.Dispatcher):
         said = [earlier for earlier in task.history if earlier.role == t.ROLE_USER]
         same = [earlier.message_id for earlier in said if earlier.parts == message.parts]
         # Two questions may well get the same answer. That is a repeat only under the same request id.
-        if same and (task.status.state not in WAITING or len(said) == 1 or message.message_id in same):
+        if same and (overlaps or task.status.state not in WAITING or len(said) == 1 or message.message_id in same):
             return task
         message.context_id = ""  # Many 0.1 clients make up a session for each request.
         return None
@@ -50,16 +73,27 @@ class NamedTasks(s.Dispatcher):
         yield t.StreamResponse(task=task)
 
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
-        if operation is not s.SEND or not (task := await self._repeated(request, call)):
+        if operation is not s.SEND:
             return await operation.on(self._service, request, call)
+        async with self._sending(request, call) as task:
+            if task is None:
+                response = await self._service.send_message(request, call)
+                _check_is_ours(response.task, request, call)
+                return response
         async for _ in self._rejoin(task, request.tenant, call):
             pass
         task = await self._service.get_task(t.GetTaskRequest(tenant=request.tenant, id=task.id), call)
         return t.SendMessageResponse(task=cut_history(task, request.configuration))
 
     async def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
-        task = await self._repeated(request, call) if operation is s.STREAM else None
-        events = self._rejoin(task, request.tenant, call) if task else operation.on(self._service, request, call)
-        async with aclosing(events):
-            async for event in events:
+        async with AsyncExitStack() as stack:
+            task = await stack.enter_async_context(self._sending(request, call)) if operation is s.STREAM else None
+            events = self._rejoin(task, request.tenant, call) if task else operation.on(self._service, request, call)
+            async with aclosing(events):
+                if (event := await anext(events, None)) is None:
+                    return
+                await stack.aclose()  # From here on, a repeat finds this message in the task.
+                _check_is_ours(event.task, request, call)
                 yield event
+                async for event in events:
+                    yield event
