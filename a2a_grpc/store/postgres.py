@@ -14,23 +14,22 @@ from a2a_grpc.store.postgres_schema import APPEND, LIVE, REPLACE_WEBHOOK
 
 _POLL = 5
 _GROUP_SIZE = 32 * MIB
-_OWED = "SELECT FROM a2a_webhooks WHERE task = t.key AND delivered < t.version"
-_WEBHOOK = "w.id, w.generation, w.config, w.delivered"
+_OWED = "FROM a2a_webhooks WHERE task = t.key AND delivered < t.version"
+_IDLE = f"NOT EXISTS (SELECT {_OWED} OFFSET 0)"
+_WEBHOOK = "id, generation, config, delivered"
 _CLAIM = f"""
-WITH idle AS (
-    SELECT t.key, t.changes FROM a2a_tasks t JOIN a2a_tasks locked USING (key)
-    WHERE t.changes > t.settled AND NOT EXISTS ({_OWED}) FOR NO KEY UPDATE OF locked SKIP LOCKED
-), settled AS (
-    UPDATE a2a_tasks t SET settled = idle.changes FROM idle WHERE t.key = idle.key
-), free AS (
-    SELECT w.task, w.id, t.owner, t.id AS task_id FROM a2a_tasks t, LATERAL (
-        SELECT task, id FROM a2a_webhooks WHERE task = t.key AND delivered < t.version
-            AND (sender IS NULL OR claim = $2 OR sender != $1 AND NOT EXISTS ({LIVE} AND id = sender))
-        FOR UPDATE SKIP LOCKED) w
-    WHERE t.changes > t.settled LIMIT $3
+WITH settled AS (
+    -- The subquery sees the count as it was when nothing was owed, whatever has been committed since.
+    UPDATE a2a_tasks t SET settled = (SELECT changes FROM a2a_tasks WHERE key = t.key) WHERE key = ANY(array(
+        SELECT key FROM a2a_tasks t WHERE changes > settled AND {_IDLE} FOR NO KEY UPDATE SKIP LOCKED))
 )
-UPDATE a2a_webhooks w SET sender = $1, claim = $2 FROM free WHERE (w.task, w.id) = (free.task, free.id)
-RETURNING owner, task_id, {_WEBHOOK}
+UPDATE a2a_webhooks SET sender = $1, claim = $2 WHERE ctid = ANY(array(
+    SELECT free.place FROM a2a_tasks t, LATERAL (
+        SELECT ctid AS place {_OWED} AND (
+            sender IS NULL OR claim = $2 OR sender != $1 AND NOT EXISTS ({LIVE} AND id = sender))
+        FOR UPDATE SKIP LOCKED) free
+    WHERE changes > settled LIMIT $3))
+RETURNING (SELECT (owner, id) FROM a2a_tasks WHERE key = task), {_WEBHOOK}
 """
 
 
@@ -71,9 +70,10 @@ class PostgresStore:
         if retried.is_set():
             # What now looks like a conflict may be our own first attempt.
             rows += await self._fetch(
-                "SELECT key, changes IS NOT NULL FROM unnest($1::bytea[], $2::bigint[]) w(key, version) "
-                "JOIN a2a_tasks t USING (key) WHERE t.batch = $3 "
-                "OR (SELECT batch FROM a2a_events WHERE task = key AND version = w.version) = $3",
+                "SELECT key, (SELECT changes IS NOT NULL FROM a2a_tasks WHERE key = w.key) "
+                "FROM unnest($1::bytea[], $2::bigint[]) w(key, version) WHERE $3 IN ("
+                "(SELECT batch FROM a2a_tasks WHERE key = w.key), "
+                "(SELECT batch FROM a2a_events WHERE task = key AND version = w.version))",
                 list(group),
                 [write.after + len(write.events) for write in group.values()],
                 batch,
@@ -117,7 +117,8 @@ class PostgresStore:
         rows = await self._fetch(
             "WITH RECURSIVE runners(holder) AS (SELECT min(runner) FROM a2a_tasks UNION ALL "
             "SELECT (SELECT min(runner) FROM a2a_tasks WHERE runner > holder) FROM runners WHERE holder IS NOT NULL) "
-            "SELECT owner, id, version FROM runners JOIN a2a_tasks ON runner = holder "
+            "SELECT t.* FROM runners, "
+            "LATERAL (SELECT owner, id, version FROM a2a_tasks WHERE runner = holder OFFSET 0) t "
             f"WHERE holder = $1 OR NOT EXISTS ({LIVE} AND lease = holder)",
             self._link.lease if own else None,
         )
@@ -129,8 +130,8 @@ class PostgresStore:
 
     async def _poll(self, versions: Callable[[], Mapping[Key, int]], changed: Callable[[Key], None]) -> None:
         sql = (
-            "SELECT owner, id FROM unnest($1::bytea[], $2::bigint[]) w(key, seen) "
-            "JOIN a2a_tasks USING (key) WHERE version > seen"
+            "SELECT t.* FROM unnest($1::bytea[], $2::bigint[]) w(key, seen), "
+            "LATERAL (SELECT owner, id FROM a2a_tasks WHERE key = w.key AND version > seen OFFSET 0) t"
         )
         while True:
             with suppress(TimeoutError):
@@ -145,7 +146,7 @@ class PostgresStore:
     async def purge(self, before: int) -> int:
         sql = (
             "DELETE FROM a2a_tasks WHERE key = ANY(array(SELECT key FROM a2a_tasks t "
-            f"WHERE updated < $1 AND state IN {tuple(sorted(FINISHED))} AND NOT EXISTS ({_OWED}) "
+            f"WHERE updated < $1 AND state IN {tuple(sorted(FINISHED))} AND {_IDLE} "
             "LIMIT 1000 FOR UPDATE SKIP LOCKED)) RETURNING 1"
         )
         return len(await self._fetch(sql, before))
@@ -158,7 +159,7 @@ class PostgresStore:
         )
 
     async def webhooks(self, key: Key) -> list[Webhook]:
-        rows = await self._fetch(f"SELECT {_WEBHOOK} FROM a2a_webhooks w WHERE task = $1 ORDER BY id", _hash(key))
+        rows = await self._fetch(f"SELECT {_WEBHOOK} FROM a2a_webhooks WHERE task = $1 ORDER BY id", _hash(key))
         return [_webhook(key, *row) for row in rows]
 
     async def delete_webhook(self, key: Key, id: str) -> None:
@@ -169,11 +170,11 @@ class PostgresStore:
         # The token changes only once we have heard the answer, so a claim that was lost on its way is made again.
         rows = await self._fetch(_CLAIM, self._link.id, self._claim, limit)
         self._claim = token()
-        return [_webhook((owner.decode(), task.decode()), *row) for owner, task, *row in rows]
+        return [_webhook((owner.decode(), task.decode()), *row) for (owner, task), *row in rows]
 
     async def advance_webhook(self, webhook: Webhook, delivered: int, release: bool) -> Webhook | None:
         rows = await self._fetch(
-            "UPDATE a2a_webhooks w SET delivered = $4, sender = CASE WHEN NOT $5 THEN sender END "
+            "UPDATE a2a_webhooks SET delivered = $4, sender = CASE WHEN NOT $5 THEN sender END "
             f"WHERE task = $1 AND id = $2 AND sender = $3 RETURNING {_WEBHOOK}",
             *(_hash(webhook.key), webhook.id.encode(), self._link.id, delivered, release),
         )

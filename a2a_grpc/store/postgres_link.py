@@ -23,9 +23,10 @@ _TIMEOUT = 15
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # By SQLSTATE: a lost connection, a deadlock, a restart, no free connection, a primary that has become a standby.
 _PASSING = ("08", "40", "57P", "53300", "25006")
-# Every statement is written for an index. A plan made while the tables were small must not outlive that.
+# A plan made while the tables were small is kept when they are large, and a join planned then can be quadratic.
+# So statements use subqueries that have only one plan (OFFSET 0 keeps them so), and always use an index.
 _SESSION = """
-SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
+SET enable_seqscan = off; SET plan_cache_mode = force_generic_plan; SET jit = off;
 SET default_transaction_isolation = 'read committed'
 """
 _RENEW = """

@@ -15,7 +15,7 @@ CREATE TABLE a2a_tasks (
     state integer NOT NULL, updated bigint NOT NULL, version bigint NOT NULL,
     runner bigint, -- A lease, while the task is running.
     notes bytea NOT NULL, snapshot bytea, snapshot_version bigint NOT NULL,
-    -- With the same column of a2a_events, tells a writer whether a commit that it never heard of took place.
+    -- The commit that created it. With a2a_events.batch, tells a writer how a commit that was cut off went.
     batch bigint NOT NULL,
     -- Counts writes and new webhooks, from the first webhook on. Nothing was owed when it stood at `settled`.
     changes bigint, settled bigint NOT NULL DEFAULT 0);
@@ -46,35 +46,31 @@ WITH w AS (
         $17::bytea[], $18::text[], $19::bytea[], $20::bigint[]
     ) AS w(key, owner, id, context, state, updated, after, version, leased, notes, snapshot, events,
         webhook, generation, config, delivered)
-), moved AS (
-    UPDATE a2a_tasks t SET
-        state = w.state, updated = w.updated, version = w.version, notes = w.notes,
-        runner = CASE WHEN w.snapshot IS NULL THEN $1::bigint END,
-        snapshot = coalesce(w.snapshot, t.snapshot),
-        snapshot_version = CASE WHEN w.snapshot IS NULL THEN t.snapshot_version ELSE w.version END,
-        changes = CASE WHEN w.webhook IS NULL THEN t.changes ELSE coalesce(t.changes, 0) END + 1
-    FROM w WHERE w.after > 0 AND t.key = w.key AND t.version = w.after
-        AND (NOT w.leased OR t.runner = $1 AND EXISTS ({LIVE} AND lease = $1))
-    RETURNING t.key, t.changes, w.version, w.events, w.webhook, w.generation, w.config, w.delivered,
-        pg_notify($3, concat_ws(' ', $4::bigint, encode(t.owner, 'hex'), encode(t.id, 'hex')))
-), created AS (
-    INSERT INTO a2a_tasks
-    SELECT key, owner, id, context, state, updated, version, CASE WHEN snapshot IS NULL THEN $1 END, notes,
-        snapshot, CASE WHEN snapshot IS NULL THEN 0 ELSE version END, $2, CASE WHEN webhook IS NOT NULL THEN 1 END
-    FROM w WHERE after = 0 ON CONFLICT (key) DO NOTHING
-    RETURNING key, changes
+), stored AS (
+    INSERT INTO a2a_tasks AS t
+    SELECT key, owner, id, context, state, updated, version, CASE WHEN snapshot IS NULL THEN $1::bigint END,
+        notes, snapshot, CASE WHEN snapshot IS NULL THEN 0 ELSE version END,
+        CASE WHEN after = 0 THEN $2::bigint ELSE 0 END, CASE WHEN webhook IS NOT NULL THEN 1 END
+    FROM w WHERE after = 0 OR (
+        SELECT version = w.after AND (NOT w.leased OR runner = $1 AND EXISTS ({LIVE} AND lease = $1))
+        FROM a2a_tasks WHERE key = w.key FOR NO KEY UPDATE)
+    ON CONFLICT (key) DO UPDATE SET
+        state = excluded.state, updated = excluded.updated, version = excluded.version, runner = excluded.runner,
+        notes = excluded.notes, snapshot = coalesce(excluded.snapshot, t.snapshot),
+        snapshot_version = greatest(excluded.snapshot_version, t.snapshot_version),
+        changes = coalesce(t.changes + 1, excluded.changes)
+        WHERE excluded.batch = 0 -- A task is created only once.
+    RETURNING key, changes IS NOT NULL AS hooked, CASE WHEN batch != $2 THEN
+        pg_notify($3, concat_ws(' ', $4::bigint, encode(owner, 'hex'), encode(id, 'hex'))) END
 ), done AS (
-    SELECT key, changes, version, events, webhook, generation, config, delivered FROM moved
-    UNION ALL
-    SELECT key, NULL, version, events, webhook, generation, config, delivered FROM w
-    WHERE (key IN (SELECT key FROM created)) IS TRUE -- Hashed, where a join would be a nested loop.
+    SELECT * FROM w WHERE (key IN (SELECT key FROM stored)) IS TRUE -- Always hashed, unlike a join.
 ), logged AS (
     INSERT INTO a2a_events SELECT key, version, $2, events FROM done WHERE events IS NOT NULL
-), hooked AS (
+), registered AS (
     INSERT INTO a2a_webhooks SELECT key, webhook, generation, config, delivered FROM done WHERE webhook IS NOT NULL
     {REPLACE_WEBHOOK}
 )
-SELECT key, changes IS NOT NULL OR webhook IS NOT NULL FROM done
+SELECT key, hooked FROM stored
 """
 
 
