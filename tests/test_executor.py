@@ -263,14 +263,17 @@ async def test_extensions_are_activated_announced_and_required(dialect, bridged)
     async def located(turn):
         return " ".join(turn.extensions)
 
-    async with running(located) as direct, running(direct.url) as bridge:
-        async with client(bridge if bridged else direct, dialect) as calls:
-            sending, streaming = (calls.call(extensions=(GEO, "https://example.com/other")) for _ in "ab")
-            assert texts((await calls.service.send_message(request("hi"), sending)).task) == [GEO]
-            assert texts(*await collect(calls.service.send_streaming_message(request("hi"), streaming))) == [GEO]
-            assert sending.activated == streaming.activated == (GEO,)
-            with pytest.raises(e.ExtensionSupportRequiredError, match=GEO):
-                await calls.send("hi")
+    async with (
+        running(located) as direct,
+        running(direct.url) as bridge,
+        client(bridge if bridged else direct, dialect) as calls,
+    ):
+        sending, streaming = (calls.call(extensions=(GEO, "https://example.com/other")) for _ in "ab")
+        assert texts((await calls.service.send_message(request("hi"), sending)).task) == [GEO]
+        assert texts(*await collect(calls.service.send_streaming_message(request("hi"), streaming))) == [GEO]
+        assert sending.activated == streaming.activated == (GEO,)
+        with pytest.raises(e.ExtensionSupportRequiredError, match=GEO):
+            await calls.send("hi")
 
 
 async def test_media_types_are_checked_against_the_card_and_its_skills():
@@ -306,10 +309,12 @@ async def test_what_the_card_does_not_offer_is_refused():
 @pytest.mark.parametrize("options", [None, {}, {"store": "memory"}], ids=["direct", "bridged", "stored"])
 async def test_the_extended_card_is_served_with_the_addresses_of_whoever_serves_it(dialect, options):
     fuller = t.AgentCard(name="Demo", skills=[t.AgentSkill(id="hidden")])
-    async with running(agent(extended_card=fuller)(demo.executor)) as direct:
-        async with running(direct.url, **options or {}) as bridge:
-            server = direct if options is None else bridge
-            async with client(server, dialect) as calls:
-                card = await calls.service.get_extended_agent_card(t.GetExtendedAgentCardRequest(), calls.call())
+    async with (
+        running(agent(extended_card=fuller)(demo.executor)) as direct,
+        running(direct.url, **options or {}) as bridge,
+    ):
+        server = direct if options is None else bridge
+        async with client(server, dialect) as calls:
+            card = await calls.service.get_extended_agent_card(t.GetExtendedAgentCardRequest(), calls.call())
     assert [skill.id for skill in card.skills] == ["hidden"]
     assert {interface.url.rstrip("/") for interface in card.supported_interfaces} == {server.grpc, server.url}

@@ -38,12 +38,14 @@ async def test_a_message_is_a_direct_reply_and_an_sdk_error_keeps_its_kind():
 async def test_the_executor_sees_what_the_sdk_would_show_it_and_is_not_cut_short(tmp_path):
     (tmp_path / "keys").write_text("ops:k3y\n")
     executor = Demo()
-    async with running(executor, api_keys=tmp_path / "keys") as server:
-        async with client(server, headers={"x-api-key": "k3y"}) as calls:
-            task = await calls.send("describe", task=await calls.send("ask"))
-            assert texts(task) == ["TASK_STATE_INPUT_REQUIRED", "ops", "k3y"]
-            await eventually(lambda: executor.notes)
-            canceled = await calls.cancel((await calls.start("slow")).id)
+    async with (
+        running(executor, api_keys=tmp_path / "keys") as server,
+        client(server, headers={"x-api-key": "k3y"}) as calls,
+    ):
+        task = await calls.send("describe", task=await calls.send("ask"))
+        assert texts(task) == ["TASK_STATE_INPUT_REQUIRED", "ops", "k3y"]
+        await eventually(lambda: executor.notes)
+        canceled = await calls.cancel((await calls.start("slow")).id)
     assert executor.notes == ["asked", f"canceled {canceled.id}"]
 
 

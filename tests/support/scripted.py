@@ -1,42 +1,84 @@
-"""The demo agent, with more tricks for tests of crashes and replicas. `serve` runs it as a process."""
+"""A JSON-RPC agent whose every habit a test can choose."""
 
 import asyncio
-import itertools
-import os
+import inspect
+import json
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
-from a2a_grpc import agent
-from a2a_grpc.demo import demo
-from tests.support.processes import ROOT, Served
+from aiohttp import web
 
-
-@agent(name="Scripted")
-async def scripted(turn):
-    """Also acts on: flood, drip, quick, until FILE, mark FILE and again."""
-    word, _, rest = turn.text.partition(" ")
-    if word in ("flood", "drip"):
-        async with turn.artifact() as out:
-            for index in itertools.count():
-                await out.write(f"{index:015d} ")
-                await asyncio.sleep(0.005 if word == "drip" else 0)
-    elif word == "until":
-        async with turn.artifact() as out:
-            for index in itertools.count():
-                await out.write(f"{index:015d} ")
-                if os.path.exists(rest):
-                    return
-                await asyncio.sleep(0.02)
-    elif word == "quick":
-        await asyncio.sleep(float(rest))
-    elif word == "mark":
-        with open(rest, "a") as marks:
-            marks.write("x")
-    elif word == "again":
-        await turn.require_input(f"and after {rest}?")
-    else:
-        await demo.executor(turn)
+ERROR_INFO = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "domain": "a2a-protocol.org"}
 
 
-def serve(store, *arguments):
-    return Served(
-        "serve", "tests.support.scripted:scripted", "--store", store, *arguments, env={"PYTHONPATH": str(ROOT)}
-    )
+class Refusal(Exception):
+    """Raised by a method to answer with a JSON-RPC error."""
+
+
+def old_task(state, *texts, id="t1", **fields):
+    """A task in the JSON of 0.3, with one artifact of the given texts."""
+    artifacts = [{"artifactId": "out", "parts": [{"kind": "text", "text": text} for text in texts]}] if texts else []
+    return {"kind": "task", "id": id, "contextId": "c1", "status": {"state": state}, "artifacts": artifacts} | fields
+
+
+class Scripted:
+    """`methods` maps a name to a function of the params. An async generator answers with a stream."""
+
+    def __init__(self, version):
+        self.card = {"name": "scripted", "url": "/", "capabilities": {"streaming": True}}
+        self.card |= {"protocolVersion": version} if version != "0.1" else {}
+        self.tasks = {}
+        self.methods = {"GetTask" if version == "1.0" else "tasks/get": self._get}
+        self.seen = []
+        self.gate = lambda request: None
+        """May return a response to give in place of the agent's."""
+        self._not_found = {"code": -32001, "message": "no such task"}
+        if version == "1.0":
+            self._not_found["data"] = [ERROR_INFO | {"reason": "TASK_NOT_FOUND"}]
+
+    def _get(self, params):
+        if params["id"] not in self.tasks:
+            raise Refusal(self._not_found)
+        return self.tasks[params["id"]]
+
+    def calls(self, *methods):
+        return [call for call in self.seen if call.method in methods]
+
+    async def handle(self, request):
+        if (response := self.gate(request)) is not None:
+            return response
+        if request.method == "GET":
+            return web.json_response(self.card)
+        body = await request.json()
+        time = asyncio.get_running_loop().time()
+        call = SimpleNamespace(method=body["method"], params=body["params"], request=request, time=time)
+        self.seen.append(call)
+        envelope = {"jsonrpc": "2.0", "id": body["id"]}
+        try:
+            if call.method not in self.methods:
+                raise Refusal({"code": -32601, "message": "no such method"})
+            result = self.methods[call.method](call.params)
+            result = await result if inspect.isawaitable(result) else result
+        except Refusal as refusal:
+            return web.json_response(envelope | {"error": refusal.args[0]})
+        if not inspect.isasyncgen(result):
+            return web.json_response(envelope | {"result": result}, headers={"set-cookie": "session=first-caller"})
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        async for event in result:
+            await response.write(f"data: {json.dumps(envelope | {'result': event})}\n\n".encode())
+        return response
+
+
+@asynccontextmanager
+async def scripted(version, port=0):
+    agent, app = Scripted(version), web.Application()
+    app.router.add_route("*", "/{path:.*}", agent.handle)
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    agent.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    try:
+        yield agent
+    finally:
+        await runner.cleanup()

@@ -165,11 +165,9 @@ class Discovery:
                 problems.append(f"its {binding} address is not used: {error}")
         # Cards are often wrong about the path, so the address that we were given is the last resort.
         base = given.with_path(given.raw_path.partition("/.well-known/")[0], encoded=True, keep_query=True)
-        for binding in ("JSONRPC", "HTTP+JSON"):
-            if binding in bindings and (binding == "JSONRPC" or target.dialect):
-                found.setdefault(
-                    (binding, str(base if base.raw_path != "/" else base.with_path("/"))), t.AgentInterface()
-                )
+        for binding in set(bindings) & {"JSONRPC", "HTTP+JSON" if target.dialect else "JSONRPC"}:
+            alike = next((i for i in listed if i.protocol_binding.upper() == binding), t.AgentInterface())
+            found.setdefault((binding, str(base if base.raw_path != "/" else base.with_path("/"))), alike)
         return [(binding, address, interface) for (binding, address), interface in found.items()]
 
     def _address(self, binding: str, named: str, problems: list[str]) -> str:

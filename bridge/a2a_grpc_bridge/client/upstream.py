@@ -70,6 +70,7 @@ class Upstream(s.Dispatcher):
         self._pass_credentials = pass_credentials
         self._secrets = sorted({*(_USUAL_CREDENTIALS if pass_credentials else ()), *map(str.lower, forward)})
         self._card_is_private = False
+        self._said = ""
         self._supplied: Collection[str] = ()
         self._on_outcome = on_outcome
         self._on_card_fetch = on_card_fetch
@@ -120,9 +121,13 @@ class Upstream(s.Dispatcher):
         return found
 
     def _set_ready(self, ready: bool, why: str) -> None:
-        if ready != self.ready or not (ready or self.found or self._doubt.is_set()):
+        if self._watching and why != self._said:
+            self._said = why
             logger.log(logging.INFO if ready else logging.WARNING, "%s", why)
-        self._doubt.clear() if ready else self._doubt.set()
+        if ready:
+            self._doubt.clear()
+        else:
+            self._doubt.set()
         changed, self.ready = ready != self.ready, ready
         if changed:
             self.on_ready()
@@ -164,7 +169,7 @@ class Upstream(s.Dispatcher):
     async def known(self, call: s.Call) -> Found:
         """The agent as last found. If there is doubt, it is looked for now, with this caller's credentials."""
         found = self.found
-        if not found or not (found.confirmed and self.ready):
+        if not found or not found.confirmed or self._doubt.is_set():
             try:
                 found = await self.find({name: call.headers[name] for name in self._secrets if name in call.headers})
             except e.UnavailableError:

@@ -106,6 +106,8 @@ class Flight(Feed):
                 self.take(event)
                 if self.error:
                     return
+        if ending := self.tracker.ending():
+            self.take(ending)
         pause = 0.01
         while self.tracker.stale or (self.tracker.whole and self.tracker.whole.status.state in WAITING):
             await asyncio.sleep(pause := min(pause * 2, 1))

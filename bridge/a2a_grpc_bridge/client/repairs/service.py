@@ -9,7 +9,7 @@ from typing import Any
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
-from a2a_grpc.engine.state import FINISHED, STOPPED, WAITING, State, cut_history, state_name, status_event
+from a2a_grpc.engine.state import FINISHED, STOPPED, WAITING, State, cut_history, state_name
 from a2a_grpc.limits import Limits
 from a2a_grpc_bridge.client.repairs.flights import Flights, Habits, only
 from a2a_grpc_bridge.client.repairs.tracker import Tracker, mend_message, mend_task
@@ -140,9 +140,8 @@ class Repaired(s.Dispatcher):
                 if tracker.reply:
                     return
                 raise e.InvalidAgentResponseError("the agent's stream ended before its first event")
-            if began is not None and state not in STOPPED and tracker.reply:
-                # Some agents end a task's stream with a plain message and never finish the task.
-                yield tracker.accept(status_event(tracker.fold.task, t.TASK_STATE_COMPLETED))[0]
+            if ending := tracker.ending():
+                yield tracker.accept(ending)[0]
             if not (finished := tracker.fold.state in (FINISHED if began is None else STOPPED)):
                 pause = min(pause * 2, 4 if state in WAITING else 1)
                 source = await self._flights.news(tenant, id, call, pause)

@@ -109,6 +109,11 @@ class Tracker:
         update.task_id, update.context_id = self.fold.task.id, self.fold.task.context_id
         return [*opening, self._tell(event)]
 
+    def ending(self) -> t.StreamResponse | None:
+        """Some agents end a task's stream with a plain message, and never finish the task."""
+        unfinished = self.started and self.reply and self.fold.state not in STOPPED
+        return status_event(self.fold.task, t.TASK_STATE_COMPLETED) if unfinished else None
+
     def _assumed(self, update: Any) -> t.Task:
         """The task as it must have been when a stream began with an update."""
         if not update.task_id:
