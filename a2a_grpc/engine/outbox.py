@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from google.protobuf.empty_pb2 import Empty
@@ -20,6 +20,8 @@ from a2a_grpc.values import digest, new_id
 
 logger = logging.getLogger("a2a_grpc")
 _CLAIM = 500
+# A receiver that has missed this many deliveries in a row is taken for dead, and gets retries only for a turn's end.
+_MISSES = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +30,8 @@ class Delivery:
     """The same on every attempt, so that a receiver can drop repeats."""
     config: PushConfig
     generation: str
-    event: t.StreamResponse
-    task: Callable[[], Awaitable[t.Task]]
-    """Reads the task, for the generations whose payload is the whole of it."""
+    payload: t.StreamResponse | t.Task
+    """1.0 gets each event. Older generations get the whole task, whenever its status changes."""
 
 
 class Notifier(Protocol):
@@ -49,15 +50,19 @@ class Outbox:
         self._store = logs.store
         self._notifier = notifier
         self._wake = asyncio.Event()
-        self._tasks = {asyncio.create_task(self._dispatch())}
+        self._senders: dict[tuple[Key, str], asyncio.Task[None]] = {}
+        self._dispatcher = asyncio.create_task(self._dispatch())
         logs.webhook_owed = self.wake = self._wake.set
 
     async def prepare(self, key: Key, config: PushConfig, call: Call, field: str = "") -> Webhook:
-        """Checks a config and fills in its ids."""
+        """Checks a config and fills in its ids. `field` is its place in a send, if it came in one."""
         await self._notifier.check(config.url, field + "url")
         config.task_id = key[1]
-        # Before 1.0, callers that give no id read the config back by the task's.
-        config.id = config.id or (new_id() if call.version == "1.0" else key[1])
+        if not config.id and call.version != "1.0":
+            config.id = key[1]  # Such callers read the config back by the task's id.
+        elif not config.id:
+            # Clients attach the same config to every send, which must not add a webhook for each turn.
+            config.id = digest(key[1], config.url) if field else new_id()
         if sum(other.id != config.id for other in await self._store.webhooks(key)) >= MAX_WEBHOOKS:
             raise ResourceExhaustedError.past("webhooks", MAX_WEBHOOKS, "the task has too many webhooks")
         return Webhook(key, config.id, call.version, config.SerializeToString(), 0)
@@ -98,67 +103,96 @@ class Outbox:
             with suppress(A2AError):  # The engine wakes us again in a moment.
                 claimed = await self._store.claim_webhooks(_CLAIM)
             for webhook in claimed:
-                task = asyncio.create_task(self._serve(webhook))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+                # Each has a task of its own, so a dead receiver delays nobody else.
+                name = webhook.key, webhook.id
+                if earlier := self._senders.get(name):
+                    earlier.cancel()  # It was sleeping while the webhook was deleted and made anew.
+                self._senders[name] = sender = asyncio.create_task(_Sender(self._logs, self._notifier, webhook).run())
+                sender.add_done_callback(partial(self._done, name))
             if len(claimed) < _CLAIM:
                 await self._wake.wait()
 
-    async def _serve(self, claimed: Webhook) -> None:
-        """Each webhook has a task of its own, so a dead receiver delays nobody else."""
-        webhook: Webhook | None = claimed
-        while webhook:
-            try:
-                if webhook := await self._store.advance_webhook(webhook, webhook.delivered, release=False):
-                    claimed = webhook
-                    webhook = await self._send_owed(webhook)
-            except A2AError:
-                await asyncio.sleep(1)
-                webhook = claimed
-        self.wake()
-
-    async def _send_owed(self, webhook: Webhook) -> Webhook | None:
-        """Sends what the log holds now. Returns the webhook if it is still ours and may be owed more."""
-        record = await self._store.load(webhook.key, webhook.delivered)
-        if not record or not record.events:
-            await self._store.advance_webhook(webhook, webhook.delivered, release=True)
-            return None
-        alive = True
-        for version, data in enumerate(record.events, webhook.delivered + 1):
-            event = t.StreamResponse.FromString(data)
-            if event.HasField("message"):
-                continue
-            # Once a receiver has used up its retries, only the end of a turn is worth another round.
-            patient = alive or event.status_update.status.state in STOPPED
-            for delay in (*(self._notifier.retry_delays if patient else ()), None):
-                alive = await self._notifier.deliver(self._delivery(webhook, version, event))
-                settled = alive or delay is None
-                if not settled:
-                    await asyncio.sleep(delay or 0)
-                elif not alive:
-                    logger.warning("a webhook delivery was given up", extra={"task_id": webhook.key[1]})
-                current = await self._store.advance_webhook(webhook, version - (not settled), release=False)
-                if current is None:
-                    return None
-                webhook = current
-                if settled:
-                    break
-        return webhook._replace(delivered=record.version)
-
-    def _delivery(self, webhook: Webhook, version: int, event: t.StreamResponse) -> Delivery:
-        async def task() -> t.Task:
-            return (await self._logs.snapshot(webhook.key))[1]
-
-        id = digest(*webhook.key, webhook.id, str(version))
-        return Delivery(id, PushConfig.FromString(webhook.config), webhook.generation, event, task)
+    def _done(self, name: tuple[Key, str], sender: asyncio.Task[None]) -> None:
+        if self._senders.get(name) is sender:
+            del self._senders[name]
+        self.wake()  # An event may have come just as the webhook was let go.
 
     async def close(self, grace: float) -> None:
         """Gives deliveries a moment to finish. What is left stays owed to the next process."""
-        await asyncio.sleep(0.05)
         with suppress(TimeoutError):
             async with asyncio.timeout(grace):
-                while len(self._tasks) > 1:
+                await asyncio.sleep(0.05)
+                while self._senders:
                     await asyncio.sleep(0.05)
-        for task in self._tasks:
+        tasks = [self._dispatcher, *self._senders.values()]
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class _Lost(Exception):
+    """The webhook has been deleted, or another process has taken it."""
+
+
+class _Sender:
+    """Walks one claimed webhook to the end of its task's log."""
+
+    def __init__(self, logs: Logs, notifier: Notifier, webhook: Webhook) -> None:
+        self._logs = logs
+        self._notifier = notifier
+        self._webhook = webhook
+        self._position = webhook.delivered
+        self._misses = 0
+
+    async def run(self) -> None:
+        store = self._logs.store
+        while True:
+            try:
+                record = await store.load(self._webhook.key, self._position)
+                if not record or not record.events:
+                    await store.advance_webhook(self._webhook, self._position, release=True)
+                    return
+                await self._save()
+                for data in record.events:
+                    await self._send(t.StreamResponse.FromString(data))
+            except _Lost:
+                return
+            except A2AError:  # The store is failing. We carry on from where we were.
+                await asyncio.sleep(1)
+
+    async def _save(self) -> None:
+        """Records progress, and learns of any change to the config."""
+        if not (current := await self._logs.store.advance_webhook(self._webhook, self._position, release=False)):
+            raise _Lost
+        self._webhook = current
+
+    async def _send(self, event: t.StreamResponse) -> None:
+        # A caller's own messages are not news, and before 1.0 only a change of status is.
+        if event.HasField("message") or (event.HasField("artifact_update") and self._webhook.generation != "1.0"):
+            self._position += 1
+            return
+        patient = self._misses < _MISSES or event.status_update.status.state in STOPPED
+        delays = iter(self._notifier.retry_delays if patient else ())
+        while not (taken := await self._attempt(event)) and (delay := next(delays, None)) is not None:
+            await asyncio.sleep(delay)
+            await self._save()
+        if not taken and patient:
+            logger.warning("a webhook delivery was given up", extra={"task_id": self._webhook.key[1]})
+        self._misses = 0 if taken else self._misses + 1
+        self._position += 1
+        await self._save()
+
+    async def _attempt(self, event: t.StreamResponse) -> bool:
+        webhook, task = self._webhook, None
+        if webhook.generation != "1.0":
+            task = event.task
+            if event.HasField("status_update"):
+                _, task, _ = await self._logs.snapshot(webhook.key)
+                task.status.CopyFrom(event.status_update.status)
+        id = digest(*webhook.key, webhook.id, str(self._position + 1))
+        delivery = Delivery(id, PushConfig.FromString(webhook.config), webhook.generation, task or event)
+        try:
+            return await self._notifier.deliver(delivery)
+        except Exception:  # One event that cannot be sent must not hold back those behind it for good.
+            logger.exception("a webhook could not be sent", extra={"task_id": webhook.key[1]})
+            return False

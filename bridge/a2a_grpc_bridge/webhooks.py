@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import binascii
 import hmac
 import ipaddress
 import logging
@@ -24,8 +23,11 @@ from a2a_grpc_bridge.dialects import JSONRPC
 from a2a_grpc_bridge.hosts import ip_address
 
 logger = logging.getLogger("a2a_grpc")
-# IPv6 ranges that lead to the IPv4 address in their last four bytes.
-_EMBEDDING = (ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("::/96"))
+_MAX_URL = 8000
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+# Python's own idea of a global address is wider than these allow, and differs between its releases.
+_PUBLIC_IPV6 = ipaddress.ip_network("2000::/3")
+_PROTOCOL_ASSIGNMENTS = ipaddress.ip_network("192.0.0.0/24")
 
 
 class AddressPolicy:
@@ -41,10 +43,13 @@ class AddressPolicy:
         address = ip_address(host)
         if address is None or any(address in network for network in self._networks):
             return address is not None
-        if any(address in network for network in _EMBEDDING):
+        # Some IPv6 addresses lead to an IPv4 address that they hold.
+        if address in _NAT64:
             address = ipaddress.IPv4Address(address.packed[-4:])
         address = getattr(address, "sixtofour", None) or address
-        return address.is_global and not (address.is_multicast or getattr(address, "is_site_local", False))
+        if address.version == 6:
+            return address.is_global and address in _PUBLIC_IPV6
+        return address.is_global and not (address.is_multicast or address in _PROTOCOL_ASSIGNMENTS)
 
     def open_socket(self, resolved: Any) -> socket.socket:
         """Judges the very address that is about to be connected to, so a name cannot change in between."""
@@ -60,10 +65,7 @@ class Webhooks:
     def __init__(self, policy: AddressPolicy, secret: str | None, timeout: float) -> None:
         self.on_attempt: Callable[[bool], object] = lambda delivered: None
         self._policy = policy
-        try:
-            self._secret = secret and base64.b64decode(secret.removeprefix("whsec_"), validate=True)
-        except binascii.Error:
-            raise SetupError("webhook_secret: must be base64, with or without the prefix whsec_") from None
+        self._secret = None if secret is None else _key(secret)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, limit_per_host=200, socket_factory=policy.open_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -72,15 +74,17 @@ class Webhooks:
 
     async def check(self, url: str, field: str) -> None:
         """Tells the caller early about an address that a delivery would refuse."""
+        if len(url) > _MAX_URL:
+            raise InvalidParamsError.at(field, f"is too long: the limit is {_MAX_URL} characters")
         try:
             parsed = URL(url)
-            if parsed.scheme not in ("http", "https") or not parsed.raw_host or not url.isprintable():
+            if parsed.scheme not in ("http", "https") or not parsed.raw_host or not url.isprintable() or " " in url:
                 raise ValueError
             if parsed.user or parsed.password:
                 raise InvalidParamsError.at(field, "cannot hold credentials; put them in authentication")
             addresses = [parsed.raw_host] if ip_address(parsed.raw_host) else await self._resolve(parsed.raw_host)
         except ValueError:
-            raise InvalidParamsError.at(field, "must be an http or https URL") from None
+            raise InvalidParamsError.at(field, "must be an http or https URL, with no spaces") from None
         if addresses and not any(map(self._policy.allows, addresses)):
             raise InvalidParamsError.at(field, "is a private, loopback or link-local address; see webhook_allow")
 
@@ -91,9 +95,7 @@ class Webhooks:
         return []
 
     async def deliver(self, delivery: Delivery) -> bool:
-        if (body := await _payload(delivery)) is None:
-            return True
-        config, now = delivery.config, str(int(time.time()))
+        config, body, now = delivery.config, _body(delivery), str(int(time.time()))
         headers = {
             "content-type": "application/a2a+json" if delivery.generation == "1.0" else "application/json",
             "webhook-id": delivery.id,
@@ -107,7 +109,8 @@ class Webhooks:
             signature = hmac.digest(self._secret, f"{delivery.id}.{now}.".encode() + body, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
         try:
-            async with self._session.post(config.url, data=body, headers=headers, allow_redirects=False) as response:
+            url = URL(config.url, encoded=config.url.isascii())  # A signed address must be sent as it was given.
+            async with self._session.post(url, data=body, headers=headers, allow_redirects=False) as response:
                 problem = "" if 200 <= response.status < 300 else f"HTTP {response.status}"
         except (aiohttp.ClientError, OSError, ValueError) as error:
             problem = type(getattr(error, "os_error", error)).__name__  # Its text holds the URL, which may be a secret.
@@ -120,16 +123,15 @@ class Webhooks:
         await self._session.close()
 
 
-async def _payload(delivery: Delivery) -> bytes | None:
-    """1.0 gets each event. Older generations get the whole task, whenever its status changes."""
-    event = delivery.event
-    if delivery.generation == "1.0":
-        return orjson.dumps(codec.encode(event))
-    if event.HasField("artifact_update"):
-        return None
-    task = event.task
-    if event.HasField("status_update"):
-        task = await delivery.task()
-        task.status.CopyFrom(event.status_update.status)
-    old = JSONRPC[delivery.generation](upstream=False).result_down(GET, codec.encode(task))
-    return orjson.dumps(old | {"taskId": task.id} if delivery.generation == "0.1" else old)
+def _key(secret: str) -> bytes:
+    with suppress(ValueError):
+        if key := base64.b64decode(secret.strip().removeprefix("whsec_"), validate=True):
+            return key
+    raise SetupError("webhook_secret: must be base64, with or without whsec_; make one with `openssl rand -base64 32`")
+
+
+def _body(delivery: Delivery) -> bytes:
+    document = codec.encode(delivery.payload)
+    if delivery.generation != "1.0":
+        document = JSONRPC[delivery.generation](upstream=False).result_down(GET, document)
+    return orjson.dumps(document | {"taskId": document["id"]} if delivery.generation == "0.1" else document)
