@@ -67,6 +67,13 @@ def _host_and_port(address: str) -> str:
     raise ValueError("needs a valid host, and a port of at most 65535")
 
 
+def _size(value: Any) -> Any:
+    # pydantic stops at the first character that it does not know, so `1,024MB` would be one byte.
+    if isinstance(value, str) and not re.fullmatch(r"\s*[0-9]+(\.[0-9]+)?\s*([kmg]i?b|b)?\s*", value, re.I):
+        raise ValueError("write it as a number of bytes, or with a unit, as in 16MiB")
+    return value
+
+
 def _operation(name: str) -> str:
     if name not in (*OPERATIONS, "*"):
         raise ValueError(f"is not an operation{_suggestion(name, OPERATIONS)}")
@@ -92,6 +99,7 @@ AgentName = Annotated[
     _matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "a name has only letters, digits, - and _"),
     _matching(r"(?!(tasks|extendedAgentCard)$).*", "the protocol uses this path; choose another name"),
 ]
+Size = Annotated[ByteSize, BeforeValidator(_size)]
 FileBytes = Literal["base64", "raw"]
 
 
@@ -167,9 +175,9 @@ class Settings(AgentSettings):
     webhook_secret: SecretStr | None = _option(None, "Webhooks", "Sign deliveries with this base64 secret.")
     webhook_timeout: float = _option(10, "Webhooks", "Seconds for one attempt.", gt=0)
 
-    max_message_size: ByteSize = _option(_LIMITS.max_message_size, "Limits", "Bytes in a message.", gt=0, lt=2**31)
+    max_message_size: Size = _option(_LIMITS.max_message_size, "Limits", "Bytes in a message.", gt=0, lt=2**31)
     max_parts: int = _option(_LIMITS.max_parts, "Limits", "Parts in a message.", gt=0)
-    max_task_size: ByteSize = _option(_LIMITS.max_task_size, "Limits", "Bytes in a task.", gt=0, le=900_000_000)
+    max_task_size: Size = _option(_LIMITS.max_task_size, "Limits", "Bytes in a task.", gt=0, le=900_000_000)
     max_streams: int = _option(_LIMITS.max_streams, "Limits", "Open streams for each caller.", gt=0)
     max_rate: int = _option(_LIMITS.max_rate, "Limits", "Calls a second for each caller.", gt=0)
     request_timeout: float = _option(_LIMITS.request_timeout, "Limits", "Seconds to send a request.", gt=0)
@@ -201,7 +209,10 @@ def _from_file(table: Mapping[str, Any], config: Path) -> dict[str, Any]:
     for spelled, value in table.items():
         if (key := spelled.replace("-", "_")) in values:
             raise SetupError(f"{config}: {key}: is given twice")
-        if key in Settings.model_fields and holds_files(key):
+        field = Settings.model_fields.get(key)
+        if field and isinstance(value, bool) and field.annotation in (int, float, float | None, ByteSize):
+            raise SetupError(f"{config}: {key}: must be a number")  # Or `retention = true` would be one second.
+        if field and holds_files(key):
             value = _listed(value) if key == "trusted_keys" else value
             value = list(map(located, value)) if isinstance(value, list) else located(value)
         elif key == "store" and isinstance(value, str) and value.startswith("sqlite:"):

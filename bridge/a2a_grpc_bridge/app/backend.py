@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from a2a_grpc import service as s
@@ -14,10 +15,10 @@ from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.errors import A2AError, InvalidParamsError, SetupError
 from a2a_grpc.store import open_store
+from a2a_grpc_bridge.client.aliases import Aliased
 from a2a_grpc_bridge.client.card import load_card
 from a2a_grpc_bridge.client.discovery import Target
 from a2a_grpc_bridge.client.relay import Relay
-from a2a_grpc_bridge.client.aliases import Aliased
 from a2a_grpc_bridge.client.upstream import Credentials, Upstream
 from a2a_grpc_bridge.logs import AGENT
 from a2a_grpc_bridge.metrics import Metrics
@@ -203,7 +204,8 @@ async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics,
     )
     service = services.get("") or _Routed(services)
     if settings.store:
-        engine = await _engine(Relay.to(service, settings.max_task_size), settings.store, settings, metrics, stack)
+        relay = Relay.to(service, settings.max_task_size, partial(pick, upstreams))
+        engine = await _engine(relay, settings.store, settings, metrics, stack)
         service = _ByCredentials(engine, upstreams)
     for name, upstream in upstreams.items():
         context = copy_context()

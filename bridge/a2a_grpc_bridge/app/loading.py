@@ -66,7 +66,7 @@ def as_agent(thing: Any, card: Path | None) -> Agent:
                 raise SetupError(f"a {type(thing).__name__} cannot be served: {error}") from None
     served: Agent = thing
     try:
-        inspect.signature(served.executor).bind(None)  # type: ignore[arg-type]
+        inspect.signature(served.executor).bind(None)
     except TypeError:
         raise SetupError(f"the executor of {served.card.name!r} must take one argument, the Turn") from None
     if card:

@@ -75,10 +75,15 @@ def _banner(settings: Settings, grpc: str, base: str) -> str:
     url = f"{base}/{name}".rstrip("/")
     message = {"message": {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "hello"}]}}
     body = json.dumps(message | ({"tenant": name} if name else {}), separators=(",", ":"))
-    header = "X-API-Key: KEY" if settings.api_keys else "Authorization: Bearer TOKEN" if settings.jwt_issuer else ""
-    key, plain = ["-H", header] if header else [], [] if settings.tls_cert else ["-plaintext"]
+    own: list[str] = []
+    key: list[str] = []
+    if settings.api_keys:
+        own, key = ["--api-key", "KEY"], ["-H", "X-API-Key: KEY"]
+    elif settings.jwt_issuer:
+        own, key = ["--bearer", "TOKEN"], ["-H", "Authorization: Bearer TOKEN"]
+    plain = [] if settings.tls_cert else ["-plaintext"]
     calls = (
-        ["a2a-grpc", "send", *key, "--agent-card", url, "hello"],
+        ["a2a-grpc", "send", *own, "--agent-card", url, "hello"],
         ["curl", *key, "-H", "Content-Type: application/json", "-d", body, f"{url}/message:send"],
         ["grpcurl", *plain, *key, "-d", body, grpc, "lf.a2a.v1.A2AService/SendMessage"],
     )
