@@ -16,9 +16,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import A2AError, UnavailableError
+from tests.durability.tricks import serve, tricky
 from tests.support.calls import chunks, client, collect, eventually, running, state, texts
 from tests.support.processes import ANY_PORTS, run_cli
-from tests.support.scripted import scripted, serve
 from tests.support.writes import ASKING, DONE, WORKING
 
 KILLS = int(os.environ.get("KILLS", 3))
@@ -126,7 +126,7 @@ async def test_sigterm_lets_turns_finish_and_records_what_became_of_the_rest(new
             assert [state((await collect(events))[-1]) for events in (short, long)] == [DONE, FAILED]
         assert await asyncio.to_thread(server.popen.wait, 30) == 0
         assert "Traceback" not in server.output
-    async with running(scripted, store=url) as server, client(server) as calls:
+    async with running(tricky, store=url) as server, client(server) as calls:
         tasks = [await calls.get(task.id) for task in tasks]
         assert list(map(state, tasks)) == [DONE, FAILED, ASKING]
         assert "shut down" in tasks[1].status.message.parts[0].text
@@ -135,12 +135,12 @@ async def test_sigterm_lets_turns_finish_and_records_what_became_of_the_rest(new
 async def test_a_turn_that_has_just_ended_is_stored_before_the_server_stops(new_store):
     url = new_store("sqlite")
     with closing(sqlite3.connect(url.removeprefix("sqlite:"), isolation_level=None)) as other:
-        async with running(scripted, store=url) as server, client(server) as calls:
+        async with running(tricky, store=url) as server, client(server) as calls:
             task = await calls.start("tick 3")
             other.execute("BEGIN IMMEDIATE")  # So one write is under way, and the ending waits behind it.
             await asyncio.sleep(0.6)
             asyncio.get_running_loop().call_later(0.4, other.rollback)
-    async with running(scripted, store=url) as server, client(server) as calls:
+    async with running(tricky, store=url) as server, client(server) as calls:
         task = await calls.get(task.id)
         assert (state(task), texts(task)) == (DONE, chunks(3))
 
@@ -175,7 +175,7 @@ async def failures(calls):
 
 
 async def test_a_file_that_another_program_locks_for_a_while_is_an_error_meanwhile(new_store, tmp_path):
-    async with running(scripted, store=new_store("sqlite")) as server, client(server) as calls:
+    async with running(tricky, store=new_store("sqlite")) as server, client(server) as calls:
         with closing(sqlite3.connect(tmp_path / "tasks.db")) as other:
             other.execute("BEGIN IMMEDIATE")
             with pytest.raises(UnavailableError, match="locked"):
@@ -191,7 +191,7 @@ def refusal(url):
 
 async def test_a_second_server_on_one_file_is_refused_and_disturbs_nothing(new_store):
     url = new_store("sqlite")
-    async with running(scripted, store=url) as server, client(server) as calls:
+    async with running(tricky, store=url) as server, client(server) as calls:
         task = await calls.start("slow")
         assert "locked by another process" in await asyncio.to_thread(refusal, url)
         assert state(await calls.get(task.id)) == WORKING
@@ -214,7 +214,7 @@ def run_sql(path, script):
 )
 async def test_a_file_that_cannot_be_read_is_refused_and_left_as_it_was(new_store, tmp_path, spoil, cause):
     url, path = new_store("sqlite"), tmp_path / "tasks.db"
-    async with running(scripted, store=url) as server, client(server) as calls:
+    async with running(tricky, store=url) as server, client(server) as calls:
         await calls.send("hello")
     spoil(path)
     before = path.read_bytes()
@@ -228,7 +228,7 @@ async def test_a_damaged_task_is_an_error_for_that_task_alone(new_store, tmp_pat
         async with client(server) as calls:
             damaged, *others = [await calls.start("slow") for _ in range(150)]
     run_sql(tmp_path / "tasks.db", "UPDATE events SET data = x'00000001ff' WHERE task = 1")
-    async with running(scripted, store=url) as server, client(server) as calls:
+    async with running(tricky, store=url) as server, client(server) as calls:
 
         async def all_failed():
             return (await calls.list(status=FAILED)).total_size == len(others)

@@ -10,15 +10,15 @@ import pytest
 from a2a_grpc import agent
 from a2a_grpc import types as t
 from a2a_grpc.errors import TaskNotCancelableError, UnavailableError, UnsupportedOperationError
+from tests.durability.tricks import serve, tricky
 from tests.support.calls import Calls, chunks, client, collect, eventually, running, state, texts
-from tests.support.scripted import scripted, serve
 from tests.support.writes import ASKING, DONE, WORKING
 
 CANCELED, FAILED = t.TASK_STATE_CANCELED, t.TASK_STATE_FAILED
 
 
 @asynccontextmanager
-async def replicas(url, served=scripted, count=2):
+async def replicas(url, served=tricky, count=2):
     """Clients of servers in this process, which share nothing but the database."""
     async with AsyncExitStack() as stack:
 
@@ -79,7 +79,7 @@ async def test_a_cancel_on_any_replica_stops_the_executor_and_ends_every_stream(
     async def watched(turn):
         """Says when it is stopped."""
         try:
-            await scripted.executor(turn)
+            await tricky.executor(turn)
         finally:
             stopped.set()
 

@@ -8,8 +8,8 @@ import pytest
 from a2a_grpc import agent
 from a2a_grpc import types as t
 from a2a_grpc.errors import ResourceExhaustedError, TaskNotFoundError, UnsupportedOperationError
+from tests.durability.tricks import tricky
 from tests.support.calls import CURRENT, Calls, chunks, client, collect, eventually, running, state, texts
-from tests.support.scripted import scripted
 from tests.support.writes import ASKING, DONE, WORKING
 
 every_store = pytest.mark.parametrize("kind", ["memory", "sqlite", "postgres"])
@@ -24,7 +24,7 @@ async def reaches(calls, id, wanted):
 
 
 async def test_the_watchdog_fails_a_long_turn_and_frees_its_place_but_spares_a_waiting_task():
-    async with running(scripted, turn_timeout=0.5, max_turns=1) as server, client(server) as calls:
+    async with running(tricky, turn_timeout=0.5, max_turns=1) as server, client(server) as calls:
         waiting, long = await calls.send("ask"), await calls.start("drip")
         assert state(await calls.send("tick 2")) == DONE  # Its time in the queue does not count.
         long = await calls.get(long.id)
@@ -35,7 +35,7 @@ async def test_the_watchdog_fails_a_long_turn_and_frees_its_place_but_spares_a_w
 
 @pytest.mark.parametrize("dialect", CURRENT)
 async def test_turns_past_the_cap_wait_in_order_and_past_the_queue_are_refused(dialect):
-    async with running(scripted, max_turns=1, max_queued_turns=2) as server, client(server, dialect) as calls:
+    async with running(tricky, max_turns=1, max_queued_turns=2) as server, client(server, dialect) as calls:
         waiting = await calls.send("ask")
         ids = [(await calls.start("slow")).id for _ in range(3)]
         assert [state(await calls.get(id)) for id in ids] == [WORKING, t.TASK_STATE_SUBMITTED, t.TASK_STATE_SUBMITTED]
@@ -53,7 +53,7 @@ async def test_turns_past_the_cap_wait_in_order_and_past_the_queue_are_refused(d
 
 @every_store
 async def test_retention_deletes_finished_tasks_only(new_store, kind):
-    async with running(scripted, store=new_store(kind), retention=0.2) as server, client(server) as calls:
+    async with running(tricky, store=new_store(kind), retention=0.2) as server, client(server) as calls:
         kept, done = [await calls.send("ask"), await calls.start("slow")], await calls.send("hello")
 
         async def gone():
@@ -69,7 +69,7 @@ async def test_retention_deletes_finished_tasks_only(new_store, kind):
 async def test_an_idempotency_key_returns_the_first_task_even_after_a_restart(new_store, tmp_path, dialect):
     url, text, tasks = new_store("sqlite"), f"mark {tmp_path}/runs", []
     for _ in range(2):
-        async with running(scripted, store=url) as server, client(server, dialect, {"idempotency-key": "k"}) as calls:
+        async with running(tricky, store=url) as server, client(server, dialect, {"idempotency-key": "k"}) as calls:
             tasks += await asyncio.gather(calls.send(text), calls.send(text))
             tasks += [event.task for event in await collect(calls.stream(text))][:1]
             tasks.append(await calls.send("other words"))
@@ -79,7 +79,7 @@ async def test_an_idempotency_key_returns_the_first_task_even_after_a_restart(ne
 
 async def test_an_idempotency_key_is_its_callers_own_and_also_covers_answers(tmp_path):
     (tmp_path / "keys").write_text(f"ann:{'a' * 32}\nbo:{'b' * 32}\n")
-    async with running(scripted, api_keys=tmp_path / "keys") as server, client(server) as calls:
+    async with running(tricky, api_keys=tmp_path / "keys") as server, client(server) as calls:
 
         def caller(letter, key):
             return Calls(calls.service, {"x-api-key": letter * 32, "idempotency-key": key})
@@ -91,7 +91,7 @@ async def test_an_idempotency_key_is_its_callers_own_and_also_covers_answers(tmp
 
 
 async def test_a_repeated_send_joins_a_turn_that_is_still_running(tmp_path):
-    async with running(scripted) as server, client(server, headers={"idempotency-key": "k"}) as calls:
+    async with running(tricky) as server, client(server, headers={"idempotency-key": "k"}) as calls:
         task, events = await calls.start(f"until {tmp_path}/go"), calls.stream("the same again")
         first = await anext(events)
         (tmp_path / "go").touch()
@@ -99,7 +99,7 @@ async def test_a_repeated_send_joins_a_turn_that_is_still_running(tmp_path):
 
 
 async def test_a_message_is_a_repeat_only_on_one_task_with_the_same_id_and_content():
-    async with running(scripted) as server, client(server) as calls:
+    async with running(tricky) as server, client(server) as calls:
         task, other = [await calls.send("again 1", message_id="1") for _ in range(2)]
         assert task.id != other.id
         sends = [("again 2", "2"), ("again 2", "2"), ("again 3", "2"), ("again 3", "3"), ("bye", "4"), ("bye", "4")]
@@ -112,7 +112,7 @@ async def test_a_message_is_a_repeat_only_on_one_task_with_the_same_id_and_conte
 @pytest.mark.parametrize("dialect", [*CURRENT, "grpc-0.3", "0.3"])
 async def test_a_task_whose_caller_hangs_up_completes_and_is_stored(new_store, tmp_path, dialect):
     url, text = new_store("sqlite"), f"until {tmp_path}/go"
-    async with running(scripted, store=url) as server, client(server) as staying:
+    async with running(tricky, store=url) as server, client(server) as staying:
 
         async def both_run():
             tasks = (await staying.list(status=WORKING)).tasks
@@ -127,7 +127,7 @@ async def test_a_task_whose_caller_hangs_up_completes_and_is_stored(new_store, t
         await asyncio.sleep(0.1)
         (tmp_path / "go").touch()
         tasks = [await reaches(staying, task.id, DONE) for task in tasks]
-    async with running(scripted, store=url) as server, client(server) as calls:
+    async with running(tricky, store=url) as server, client(server) as calls:
         assert [await calls.get(task.id) for task in tasks] == tasks
 
 
@@ -164,7 +164,7 @@ async def test_readers_that_never_read_hold_up_nobody_and_share_one_copy(dialect
 
 
 async def test_an_executor_in_a_tight_loop_does_not_starve_other_calls():
-    async with running(scripted) as server, client(server) as calls:
+    async with running(tricky) as server, client(server) as calls:
         endless = await calls.start("chunks 999999999")
         assert texts(await calls.send("chunks 2")) == chunks(2)
         assert state(await calls.cancel(endless.id)) == t.TASK_STATE_CANCELED
