@@ -112,6 +112,24 @@ async def test_a_dropped_stream_is_no_crash_if_the_task_goes_on():
     assert (texts(*events), state(events[-1])) == (["a", "b", "c"], t.TASK_STATE_COMPLETED)
 
 
+async def test_a_subscriber_whose_snapshot_is_ahead_of_the_stream_gets_no_chunk_twice():
+    release = asyncio.Event()
+
+    async def lagging(params):
+        yield old_task("working", "a")
+        await release.wait()
+        agent.tasks["t1"] = old_task("completed", "a", "b", "c")
+        for event in (chunk("b", True), chunk("c", True), agent.tasks["t1"]):
+            yield event
+
+    async with bridged("0.3") as (agent, calls):
+        agent.tasks["t1"], agent.methods["message/stream"] = old_task("working", "a", "b"), lagging
+        watching = calls.subscribe((await calls.start("hi")).id)
+        snapshot = await anext(watching)
+        release.set()
+        assert texts(snapshot, *await collect(watching)) == ["a", "b", "c"]
+
+
 async def test_whole_tasks_in_mid_stream_become_updates_and_nothing_follows_the_end():
     sent = [old_task("working", "a"), old_task("working", "a", "b"), old_task("completed", "a", "b"), chunk("z", True)]
     async with bridged("0.3") as (agent, calls):

@@ -51,6 +51,16 @@ class Flights:
         flight = self._open.get((call.caller.name, tenant, id))
         return flight if flight and not flight.error else None
 
+    def _joinable(self, tenant: str, known: t.Task, call: s.Call) -> Flight | None:
+        """A reading may have been ahead of the flight, which would then repeat chunks that the reader has."""
+        flight = self._find(tenant, known.id, call)
+        for artifact in known.artifacts:
+            if not (
+                flight and (own := flight.fold.artifact(artifact.artifact_id)) and len(own.parts) >= len(artifact.parts)
+            ):
+                return None
+        return flight
+
     async def get(self, tenant: str, id: str, call: s.Call) -> t.Task:
         # No history length is passed on: some agents cut what they have stored.
         return mend_task(await self._client.get_task(t.GetTaskRequest(tenant=tenant, id=id), call))
@@ -66,16 +76,17 @@ class Flights:
             raise
         return flight.fold.copy() if flight and flight.tracker.is_stale(task) else task
 
-    async def news(self, tenant: str, id: str, call: s.Call, pause: float) -> s.Stream:
-        """The task's flight if it has one, or else one more reading of it after a pause."""
-        if not self._find(tenant, id, call):
+    async def news(self, tenant: str, known: t.Task, call: s.Call, pause: float) -> s.Stream:
+        """The task's flight if a reader who knows this much can join it, or else one more reading after a pause."""
+        id = known.id
+        if not self._joinable(tenant, known, call):
             alarm = self._alarms.setdefault(id, asyncio.Event())
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await alarm.wait()
-        if flight := self._find(tenant, id, call):
+        if flight := self._joinable(tenant, known, call):
             return flight.read(joining=True)
-        task = await self.get(tenant, id, call)
+        task = await self.current(tenant, id, call)
         # What the caller of an immediate send was never told is owed to whoever waits for that task.
         if (failed := self._failed.get((call.caller.name, tenant, id))) and failed[0] == task.status.state:
             raise e.InternalError(failed[1].message, metadata=failed[1].metadata)

@@ -90,9 +90,8 @@ class Repaired(s.Dispatcher):
         elif self._habits.streams:
             # A snapshot read after the send could already hold what the stream is about to bring.
             unsure = message.task_id and not self._answers_begin_with_task
-            tracker = Tracker(
-                limit, message, await self._flights.get(request.tenant, message.task_id, call) if unsure else None
-            )
+            before = await self._flights.get(request.tenant, message.task_id, call) if unsure else None
+            tracker = Tracker(limit, message, before)
             source, until = self._client.send_streaming_message(request, call), _END_OF_TURN
         else:
             tracker, source, until = Tracker(limit, message), self._flights.reply(request, call), STOPPED
@@ -135,7 +134,6 @@ class Repaired(s.Dispatcher):
                         yield told
                     if tracker.fold.state in until or not tracker.started:
                         break
-            state, id = tracker.fold.state, tracker.fold.task.id
             if not tracker.started:
                 if tracker.reply:
                     return
@@ -143,8 +141,8 @@ class Repaired(s.Dispatcher):
             if ending := tracker.ending():
                 yield tracker.accept(ending)[0]
             if not (finished := tracker.fold.state in (FINISHED if began is None else STOPPED)):
-                pause = min(pause * 2, 4 if state in WAITING else 1)
-                source = await self._flights.news(tenant, id, call, pause)
+                pause = min(pause * 2, 4 if tracker.fold.state in WAITING else 1)
+                source = await self._flights.news(tenant, tracker.fold.task, call, pause)
         if began is not None:
             self._on_outcome(tracker.fold.state, time.monotonic() - began)
 
