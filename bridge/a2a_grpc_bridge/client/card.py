@@ -1,5 +1,6 @@
 """Reads an agent's card, of any generation, and notes what is wrong with it."""
 
+import difflib
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from a2a_grpc_bridge.dialects.cards import card_up
 from a2a_grpc_bridge.files import read_text
 
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+_CARD_KEYS = [field.json_name for field in t.AgentCard.DESCRIPTOR.fields]
 
 
 async def fetch_card(peer: HttpPeer, url: URL, call: Call) -> tuple[URL, codec.Json]:
@@ -79,17 +81,24 @@ def complete_card(card: t.AgentCard) -> list[str]:
 
 
 def load_card(path: Path, base: t.AgentCard | None = None) -> t.AgentCard:
-    """Reads a card that a person wrote. Its fields replace those of `base`."""
+    """Reads a card that a person wrote. Its fields, and each of its capabilities, replace those of `base`."""
     try:
-        document = codec.loads(read_text(path, "the card").encode())
-        card = codec.decode(card_up(document), t.AgentCard(), exact=True)
+        document = card_up(codec.loads(read_text(path, "the card").encode()))
+        card = codec.decode(document, t.AgentCard(), exact=True)
     except FieldError as error:
         raise e.SetupError(f"{path}: {error}") from None
     except ValueError as error:
         raise e.SetupError(f"{path} is not JSON: {error}") from None
-    for field, value in base.ListFields() if base else ():
-        if field.name != "capabilities" and not getattr(card, field.name):
-            card.MergeFrom(t.AgentCard(**{field.name: value}))
+    # Other generations have other keys, so only a near miss of an absent one is a mistake.
+    for key in document.keys() - _CARD_KEYS:
+        for meant in difflib.get_close_matches(key, [k for k in _CARD_KEYS if k not in document], 1, 0.75):
+            raise e.SetupError(f"{path}: {key}: is not a field of a card; did you mean {meant}?")
+    if base:
+        for own, inherited in ((card.capabilities, base.capabilities), (card, base)):
+            given = {field.name for field, _ in own.ListFields()}
+            for field, value in inherited.ListFields():
+                if field.name not in given:
+                    own.MergeFrom(type(own)(**{field.name: value}))
     if not card.name:
         raise e.SetupError(f"{path}: name: is required")
     if not card.capabilities.HasField("streaming"):

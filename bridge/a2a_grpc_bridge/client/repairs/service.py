@@ -126,25 +126,27 @@ class Repaired(s.Dispatcher):
     ) -> s.Stream:
         """Relays a source. If that ends before the task does, carries on by polling, with back-off."""
         pause, finished = 0.005, False
-        while not finished:
-            async with aclosing(source):
-                async for event in source:
-                    for told in tracker.accept(event):
-                        pause = 0.005
-                        yield told
-                    if tracker.fold.state in until or not tracker.started:
-                        break
-            if not tracker.started:
-                if tracker.reply:
-                    return
-                raise e.InvalidAgentResponseError("the agent's stream ended before its first event")
-            if ending := tracker.ending():
-                yield tracker.accept(ending)[0]
-            if not (finished := tracker.fold.state in (FINISHED if began is None else STOPPED)):
-                pause = min(pause * 2, 4 if tracker.fold.state in WAITING else 1)
-                source = await self._flights.news(tenant, tracker.fold.task, call, pause)
-        if began is not None:
-            self._on_outcome(tracker.fold.state, time.monotonic() - began)
+        try:
+            while not finished:
+                async with aclosing(source):
+                    async for event in source:
+                        for told in tracker.accept(event):
+                            pause = 0.005
+                            yield told
+                        if tracker.fold.state in until or not tracker.started:
+                            break
+                if not tracker.started:
+                    if tracker.reply:
+                        return
+                    raise e.InvalidAgentResponseError("the agent's stream ended before its first event")
+                if ending := tracker.ending():
+                    yield tracker.accept(ending)[0]
+                if not (finished := tracker.fold.state in (FINISHED if began is None else STOPPED)):
+                    pause = min(pause * 2, 4 if tracker.fold.state in WAITING else 1)
+                    source = await self._flights.news(tenant, tracker.fold.task, call, pause)
+        finally:  # A reader may well stop at the last event.
+            if began is not None and tracker.fold.state in STOPPED:
+                self._on_outcome(tracker.fold.state, time.monotonic() - began)
 
     async def _cancel(self, request: t.CancelTaskRequest, call: s.Call) -> t.Task:
         tenant, id = request.tenant, request.id
