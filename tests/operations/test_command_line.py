@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from a2a_grpc import types as t
+from a2a_grpc.errors import UnavailableError
 from a2a_grpc_bridge.settings import Settings
 from tests.support.calls import client, collect, eventually, state, texts
 from tests.support.operating import CARD, NOT_SERVING, SERVING, fetch, health, run_typed
@@ -41,6 +42,7 @@ def project(tmp_path_factory):
         "broken.py": "x = 1\nimport not_installed_anywhere",
         "exits.py": "raise SystemExit('usage: exits.py NAME')",
         "bad.json": "{'name': 1}",
+        "typo.json": '{"skils": []}',
         "many.toml": f"[agents.a]\nupstream = '{NOWHERE}'\n[agents.b]\nupstream = 'ftp://b'",
     }
     for name, text in files.items():
@@ -72,6 +74,7 @@ def refusal(*arguments, **options):
         ("serve --demo --http 8000", "--http: write it as HOST:PORT"),
         ("serve --demo --store redis://x", "unknown store 'redis'"),
         ("serve --demo --card bad.json", "bad.json is not JSON"),
+        ("serve --demo --card typo.json", "skils: is not a field of a card; did you mean skills?"),
         ("serve --demo --config absent.toml", "cannot read the configuration absent.toml"),
         ("serve --demo --config many.toml", "agents is an option of `bridge`"),
         ("serve --demo --authenticate mine:number", "is not a function"),
@@ -122,6 +125,7 @@ async def test_a_card_file_replaces_what_it_names_and_cannot_promise_more(projec
     assert (reply.json["name"], reply.json["description"]) == ("Café", "Shouts.")
     capabilities = reply.json["capabilities"]
     assert not capabilities.get("extendedAgentCard") and not capabilities.get("pushNotifications")
+    assert capabilities["extensions"] == [{"uri": "urn:loud"}]
     assert "internal.example" not in reply.text
     assert (project / ".a2a-grpc/café.sqlite").exists()
 
@@ -164,13 +168,17 @@ def test_help_lists_every_flag_without_loading_a_server():
     assert not loaded & {"grpc", "aiohttp", "uvicorn", "prometheus_client", "cryptography", "opentelemetry"}
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-async def test_a_signal_turns_health_off_and_lets_a_turn_finish(number):
-    with Served("serve", "--demo", "--grace", 60) as server:
+@pytest.mark.parametrize(
+    ("command", "number"),
+    [("serve --demo", signal.SIGINT), ("bridge URL", signal.SIGTERM), ("bridge URL --store memory", signal.SIGTERM)],
+)
+async def test_a_signal_turns_health_off_and_lets_a_turn_finish(command, number, demo_server):
+    with Served(*command.replace("URL", demo_server.url).split(), "--grace", 60) as server:
         async with client(server, "1.0") as calls, client(server) as other:
+            held = other.stream("slow")
+            slow = (await anext(held)).task
             assert await health(server) == SERVING
-            slow = await other.start("slow")
-            events = calls.stream("tick 5")
+            events = calls.stream("tick 10")
             await anext(events)
             server.popen.send_signal(number)
 
@@ -180,9 +188,25 @@ async def test_a_signal_turns_health_off_and_lets_a_turn_finish(number):
             await eventually(stopping)
             assert [(await fetch(server.url + path)).status for path in ("/readyz", "/healthz")] == [503, 200]
             assert state((await collect(events))[-1]) == t.TASK_STATE_COMPLETED
+            with pytest.raises(UnavailableError, match="shutting down"):
+                await other.send("hello")
             await other.cancel(slow.id)
+            assert state((await collect(held))[-1]) == t.TASK_STATE_CANCELED
         assert server.popen.wait(30) == 0
         assert "Traceback" not in server.output
+
+
+@pytest.mark.parametrize("dialect", ["grpc", "1.0"])
+async def test_a_stream_that_outlasts_a_bridges_grace_is_told_so(dialect, demo_server):
+    with Served("bridge", demo_server.url, "--grace", 0.2) as server:
+        async with client(server, dialect) as calls:
+            events = calls.stream("slow")
+            await anext(events)
+            server.popen.terminate()
+            with pytest.raises(UnavailableError):
+                await collect(events)
+        assert server.popen.wait(30) == 0
+        assert "Traceback" not in server.output, server.output
 
 
 async def test_a_second_ctrl_c_does_not_wait():

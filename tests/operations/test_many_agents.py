@@ -122,6 +122,29 @@ async def test_an_agent_that_is_down_or_stuck_delays_only_its_own_callers(bridge
         assert all(isinstance(end, asyncio.CancelledError | e.UnavailableError) for end in ended)
 
 
+async def test_with_a_store_tasks_outlive_their_agent_and_are_picked_up_from_the_right_one(tmp_path):
+    async with running(demo) as staying:
+        async with running(demo) as leaving:
+            agents = {"leaving": {"upstream": leaving.url}, "staying": {"upstream": staying.url}}
+            options = {"agents": agents, "store": f"sqlite:{tmp_path}/tasks"}
+            async with running(None, **options) as bridge, client(bridge) as calls:
+                done = await calls.send("hello", tenant="leaving")
+                ticking = await calls.start("tick 20", tenant="staying")
+
+                async def begun():
+                    return texts(await calls.get(ticking.id, tenant="staying"))
+
+                await eventually(begun)
+        async with running(None, **options) as bridge, client(bridge) as calls:
+            assert await calls.get(done.id, tenant="leaving") == done
+
+            async def completed():
+                return state(await calls.get(ticking.id, tenant="staying")) == t.TASK_STATE_COMPLETED
+
+            await eventually(completed)
+            assert await begun() == chunks(20)
+
+
 async def test_the_file_in_the_docs_puts_two_agents_behind_one_bridge(tmp_path):
     async with running(demo) as flights, running(teller) as hotels:
         text = blocks(PAGE, "toml")[1].replace("http://127.0.0.1:9001", flights.url)

@@ -1,20 +1,19 @@
 """Builds what stands behind the servers: an engine, a bridge, or a bridge with a memory."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.engine import Engine
-from a2a_grpc.errors import A2AError, InvalidParamsError, SetupError
+from a2a_grpc.errors import SetupError
 from a2a_grpc.store import open_store
+from a2a_grpc_bridge.app.routing import ByCredentials, Draining, Routed, pick
 from a2a_grpc_bridge.client.aliases import Aliased
 from a2a_grpc_bridge.client.card import load_card
 from a2a_grpc_bridge.client.discovery import Target
@@ -36,56 +35,6 @@ class Backend:
     push: bool | None
     """Whether webhooks are offered; None leaves that to the upstream."""
     upstreams: Mapping[str, Upstream] = field(default_factory=dict)
-
-
-def pick(agents: Mapping[str, Any], tenant: str) -> Any:
-    if (chosen := agents.get("") or agents.get(tenant)) is None:
-        raise InvalidParamsError.at("tenant", f"must name one of the agents here: {', '.join(agents)}")
-    return chosen
-
-
-class _Routed(s.Dispatcher):
-    """Sends each call to the agent that its tenant names."""
-
-    def __init__(self, services: Mapping[str, s.A2AService]) -> None:
-        self._services = services
-
-    def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
-        service = pick(self._services, request.tenant)
-        AGENT.set(request.tenant)
-        request.tenant = ""
-        return operation.on(service, request, call)
-
-    stream = unary
-
-
-class _ByCredentials(s.Dispatcher):
-    """With a store, the agent no longer judges each read. So a task belongs to the credentials that made it."""
-
-    def __init__(self, engine: Engine, upstreams: Mapping[str, Upstream]) -> None:
-        self._engine = engine
-        self._upstreams = upstreams
-
-    async def _identify(self, operation: s.AnyOperation, request: Any, call: s.Call) -> None:
-        upstream: Upstream = pick(self._upstreams, request.tenant)
-        if call.caller is s.ANONYMOUS:
-            try:
-                if not upstream.found:
-                    await upstream.known(call)  # Its card may name more headers that are credentials.
-            except A2AError:
-                if operation in (s.SEND, s.STREAM):
-                    raise
-            call.caller = s.Caller(upstream.fingerprint(call))
-
-    async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
-        await self._identify(operation, request, call)
-        return await operation.on(self._engine, request, call)
-
-    async def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
-        await self._identify(operation, request, call)
-        async with aclosing(operation.on(self._engine, request, call)) as events:
-            async for event in events:
-                yield event
 
 
 async def _engine(agent: Agent, url: str, settings: Settings, metrics: Metrics, stack: AsyncExitStack) -> Engine:
@@ -176,12 +125,6 @@ async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics,
             "whose a task is, and any caller could read any other's"
         )
     upstreams: dict[str, Upstream] = {}
-
-    async def close() -> None:
-        # Together, so that they share one grace period. With a store, the engine has already given it.
-        await asyncio.gather(*(one.close(0 if settings.store else settings.grace) for one in upstreams.values()))
-
-    stack.push_async_callback(close)
     agents = settings.agents or {"": settings}
     for name, own in agents.items():
         try:
@@ -202,11 +145,16 @@ async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics,
     services: Mapping[str, s.A2AService] = (
         upstreams if settings.store else {n: Aliased(u) for n, u in upstreams.items()}
     )
-    service = services.get("") or _Routed(services)
+    service = services.get("") or Routed(services)
     if settings.store:
+        for upstream in upstreams.values():
+            stack.push_async_callback(upstream.close)  # After the engine, which gives the grace.
         relay = Relay.to(service, settings.max_task_size, partial(pick, upstreams))
         engine = await _engine(relay, settings.store, settings, metrics, stack)
-        service = _ByCredentials(engine, upstreams)
+        service = ByCredentials(engine, upstreams)
+    else:
+        service = Draining(service)
+        stack.push_async_callback(service.close, upstreams.values(), settings.grace)
     for name, upstream in upstreams.items():
         context = copy_context()
         context.run(AGENT.set, name)
