@@ -138,7 +138,8 @@ class Follower:
                 if told.HasField("artifact_update"):
                     yield Update(told, state_name(state), [told.artifact_update.artifact])
                 else:
-                    yield Update(told, self.current.state, self._new_in(told) if told.task.artifacts else ())
+                    now = self.current
+                    yield Update(told, now.state, self._new_in(told) if told.task.artifacts else (), now._spoken())
 
     def _new_in(self, snapshot: t.StreamResponse) -> list[t.Artifact]:
         if not self._before:

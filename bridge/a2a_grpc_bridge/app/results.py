@@ -139,15 +139,16 @@ class Update(_Output):
     """The task's state after the event."""
     chunks: Sequence[t.Artifact] = field(default=(), repr=False)
     """The artifacts that the event adds to, each with only its new parts."""
+    _reply: Sequence[t.Part] = field(default=(), repr=False)
 
     @property
     def parts(self) -> list[t.Part]:
         """The output that is new: chunks of artifacts, or the agent's plain reply."""
-        return [*self.event.message.parts, *(part for chunk in self.chunks for part in chunk.parts)]
+        return [*self._reply, *(part for chunk in self.chunks for part in chunk.parts)]
 
     @property
     def text(self) -> str:
-        return text_of(self.event.message.parts) + "".join(text_of(chunk.parts, "") for chunk in self.chunks)
+        return text_of(self._reply) + "".join(text_of(chunk.parts, "") for chunk in self.chunks)
 
     @property
     def status_text(self) -> str:

@@ -5,7 +5,7 @@ import os
 import ssl
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.request import url2pathname
@@ -149,6 +149,25 @@ async def locate(options: Options) -> Located:
     return Located(replace(target, card=card), document, problems)
 
 
+def _narrowed(target: Target, version: str, asked: tuple[str, ...], query: dict[str, str]) -> Target:
+    """The user's transports and then the card's, among the interfaces for one version."""
+    if not target.card:
+        return target
+    card, listed = t.AgentCard.FromString(target.card.SerializeToString()), target.card.supported_interfaces
+    del card.supported_interfaces[:]
+    card.supported_interfaces.extend([i for i in listed if i.protocol_version[:3] == version] or listed)
+    offered = [interface.protocol_binding.upper() for interface in card.supported_interfaces]
+    prefer = [name for name in dict.fromkeys((*asked, *offered, *TRANSPORTS)) if name in TRANSPORTS]
+    prefer.sort(key=lambda name: name not in offered)
+    if query:
+        prefer.remove("GRPC")
+        target = replace(target, url=str(URL(target.url).update_query(query)))
+        for interface in card.supported_interfaces:
+            with suppress(ValueError):
+                interface.url = str(URL(interface.url).update_query(query))
+    return replace(target, card=card, prefer=tuple(prefer))
+
+
 @asynccontextmanager
 async def connected(options: Options, located: Located | None = None) -> AsyncIterator[Client]:
     version = ".".join(options.a2a_version.strip().split(".")[:2])
@@ -156,25 +175,15 @@ async def connected(options: Options, located: Located | None = None) -> AsyncIt
         raise e.VersionNotSupportedError(f"--a2a-version must be one of {', '.join(_VERSIONS)}")
     asked = transport_names(options.transport or ())
     target = (located or await locate(options)).target
-    card = target.card or t.AgentCard()
-    headers, query = _credentials(options, card)
-    offered = [interface.protocol_binding.upper() for interface in card.supported_interfaces]
-    prefer = [name for name in dict.fromkeys((*asked, *offered, *TRANSPORTS)) if name in TRANSPORTS]
-    prefer.sort(key=lambda name: name not in offered)
-    if query:
-        prefer.remove("GRPC")
-        target = replace(target, url=str(URL(target.url).update_query(query)), card=_with_query(card, query))
-    dialect = None
-    if version != "1.0":
-        old = {i.protocol_binding.upper() for i in card.supported_interfaces if i.protocol_version[:3] == version}
-        by_grpc = target.url.startswith("grpc") or next((name for name in prefer if name in old), "") == "GRPC"
-        # An agent that is as old as asked is left to discovery, which also knows that generation's variants.
-        if not target.card or any(i.protocol_version[:3] > version for i in card.supported_interfaces):
-            dialect = "grpc-0.3" if by_grpc else version
-    target = replace(target, prefer=tuple(prefer), dialect=dialect)
+    headers, query = _credentials(options, target.card or t.AgentCard())
+    target = _narrowed(target, version, asked, query)
     limits = Limits(max_message_size=options.max_message_size)
     more = {"tenant": options.tenant or "", "extensions": options.extension or ()}
-    async with open_client(target, lambda: headers, limits, **more) as client:
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(open_client(target, lambda: headers, limits, **more))
+        if client.version > version:  # Discovery finds the newest that an address speaks.
+            older = replace(target, dialect="grpc-0.3" if (client.transport, version) == ("GRPC", "0.3") else version)
+            client = await stack.enter_async_context(open_client(older, lambda: headers, limits, **more))
         logger.info("using A2A %s over %s", client.version, client.transport)
         for problem in client._problems:
             logger.info("about the card: %s", problem)
@@ -184,11 +193,3 @@ async def connected(options: Options, located: Located | None = None) -> AsyncIt
         if asked and client.transport not in asked:
             note("warning", f"{' or '.join(asked)} is not available, so {client.transport} is used")
         yield client
-
-
-def _with_query(card: t.AgentCard, query: dict[str, str]) -> t.AgentCard:
-    copy = t.AgentCard.FromString(card.SerializeToString())
-    for interface in copy.supported_interfaces:
-        with suppress(ValueError):
-            interface.url = str(URL(interface.url).update_query(query))
-    return copy
