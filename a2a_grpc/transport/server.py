@@ -4,6 +4,7 @@ import asyncio
 import ssl
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -39,6 +40,11 @@ from a2a_grpc.types import AgentCard, _schema
 from a2a_grpc.values import FieldError
 
 Context = grpc.aio.ServicerContext[Any, Any]
+
+
+async def _abort(context: Context, error: A2AError) -> None:
+    with suppress(grpc.aio.InternalError):  # gRPC has ended the call itself, as it does for a large message.
+        await context.abort(*to_status(error))
 
 
 @dataclass(frozen=True)
@@ -120,7 +126,7 @@ class _Handler:
                     raise
                 response = await self.server.card(request.tenant)
         except A2AError as error:
-            await context.abort(*to_status(error))
+            return await _abort(context, error)
         if call.activated:
             await self._announce(call, context)
         return self._encode(response, call)
@@ -141,7 +147,7 @@ class _Handler:
             finally:
                 await events.aclose()
         except A2AError as error:
-            await context.abort(*to_status(error))
+            await _abort(context, error)
 
     def for_grpc(self) -> Any:
         # Declared as client-streaming, which is the same on the wire. Then the handler runs before the

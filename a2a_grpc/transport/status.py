@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.struct_pb2 import Struct, Value
 from google.rpc import error_details_pb2, status_pb2
 
-from a2a_grpc.errors import PLAIN_DATA, A2AError, Detail, restore
+from a2a_grpc.errors import PLAIN_DATA, A2AError, Detail, ResourceExhaustedError, restore
 from a2a_grpc.values import FieldError, fill_struct, read_struct, read_value
 
 DETAILS_KEY = "grpc-status-details-bin"
@@ -22,6 +22,8 @@ _MAX_STATUS_BYTES = 3000
 _OPAQUE = "@bytes"
 # The 0.3 Python SDK has no ErrorInfo, but starts its message with the error's class name.
 _CLASS_NAME = re.compile(r"(?:Authenticated)?(\w+?)Error: ")
+# gRPC refuses a large message by itself, before any code of ours sees it.
+_TOO_LARGE = re.compile(r"larger than max \([0-9]+ vs\. ([0-9]{1,10})\)")
 
 
 def _pack(detail: Detail) -> any_pb2.Any:
@@ -77,6 +79,9 @@ def from_status(failure: grpc.aio.AioRpcError) -> A2AError:
     if isinstance(trailer, bytes):
         with suppress(DecodeError):
             details = [_unpack(packed) for packed in status_pb2.Status.FromString(trailer).details]
+    if not details and failure.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and (size := _TOO_LARGE.search(message)):
+        what = "the agent's reply" if message.startswith("CLIENT") else "the message"
+        return ResourceExhaustedError.past("max_message_size", int(size[1]), f"{what} is too large")
     if not details and (named := _CLASS_NAME.match(message)):
         reason = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", named[1]).upper()
         info = {

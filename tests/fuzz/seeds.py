@@ -82,6 +82,8 @@ def _replies():
             yield speaker.events_down(reply)[0] if operation.streaming else speaker.result_down(operation, reply)
     yield {key: value for key, value in _OLD_CARD.items() if key != "securitySchemes"}
     yield _OLD_CARD
+    yield {"supportedInterfaces": [{"protocolVersion": "0.3"}]}
+    yield {"securitySchemes": {"o": {"scheme": {"$case": "oauth2SecurityScheme", "value": {"flows": {"flow": {}}}}}}}
     yield from ({"error": error} for error in _ERRORS)
 
 

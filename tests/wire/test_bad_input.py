@@ -176,7 +176,7 @@ async def test_an_unknown_version_is_refused_on_every_transport(server, version)
         await http(server, f"/?A2A-Version={version}", get),
         await rpc(server, "tasks/get", {"id": "a"}, a2a_version=version),
         await http(server, "/tasks/a", a2a_version=version),
-        await http(server, f"/tasks/a?A2A-Version={version}"),
+        await http(server, f"/tasks/a?a2a-version={version}"),
     ):
         assert version in refusal(reply, e.VersionNotSupportedError)[0]
     for service in ("1.0", "0.3"):

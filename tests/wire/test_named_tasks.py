@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from urllib.parse import quote
 
 import pytest
 
@@ -9,7 +10,7 @@ from a2a_grpc import agent
 from a2a_grpc import errors as e
 from a2a_grpc.demo import demo
 from tests.support.calls import chunks, eventually, running
-from tests.support.wire import rpc
+from tests.support.wire import http, rpc
 
 RUNS = []
 
@@ -110,6 +111,30 @@ async def test_the_same_answer_to_a_second_question_runs_under_a_new_request_id(
     assert RUNS == ["ask", "again?", "again?"]
 
 
+@pytest.mark.parametrize("name", ["metrics", "healthz", "a:cancel"])
+async def test_a_task_may_be_named_like_a_page_or_a_route(served, name):
+    await send(served, name, "hi")
+    assert (await http(served, f"/tasks/{quote(name)}")).json["id"] == name
+
+
+@pytest.mark.parametrize("method", ["tasks/get", "tasks/cancel", "tasks/resubscribe", "tasks/pushNotification/get"])
+async def test_an_errors_data_is_an_object_wherever_the_caller_may_speak_01(served, method):
+    error = (await rpc(served, method, {"id": "nobody"})).json["error"]
+    assert (error["code"], error["data"]["details"][0]["reason"]) == (-32001, "TASK_NOT_FOUND")
+
+
+@pytest.mark.parametrize("attempt", [send, stream])
+async def test_an_agents_plain_message_becomes_a_completed_task(id, attempt):
+    @agent(lazy_task=True)
+    async def greeter(turn):
+        await turn.reply("hello")
+
+    async with running(greeter) as server, running(server.url) as bridge:
+        reply = await attempt(bridge, id, "hi")
+    assert outcome(reply) == (id, "completed", [])
+    assert reply.json["result"]["status"]["message"]["parts"][0]["text"] == "hello"
+
+
 async def test_a_finished_task_is_not_reopened(old, id):
     await send(old, id, "hi")
     assert (await send(old, id, "more")).json["error"]["code"] == e.UnsupportedOperationError.code
@@ -125,6 +150,19 @@ async def test_a_task_is_watched_and_canceled_by_its_id_while_its_send_waits(old
     await eventually(working)
     assert outcome(await rpc(old, "tasks/cancel", {"id": id})) == (id, "canceled", [])
     assert outcome(await sending) == (id, "canceled", [])
+
+
+async def test_an_unversioned_resubscription_to_such_a_task_gets_updates_and_each_chunk_once(id):
+    async with running(counted) as server:
+        sending = asyncio.create_task(send(server, id, "tick 15"))
+
+        async def begun():
+            return (await rpc(server, "tasks/get", {"id": id})).json.get("result", {}).get("artifacts")
+
+        await eventually(begun)
+        reply = await rpc(server, "tasks/resubscribe", {"id": id})
+        assert outcome(reply) == outcome(await sending) == (id, "completed", chunks(15))
+        assert all("final" in event["result"] or "artifact" in event["result"] for event in reply.events)
 
 
 async def test_the_one_webhook_of_a_task_is_read_back_by_the_tasks_id(old, id):

@@ -183,6 +183,13 @@ def test_a_card_round_trips_through_the_fields_of_03_alone(form, card):
     assert codec.decode(card_up(old), t.AgentCard(), exact=True) == card
 
 
+def test_a_scheme_is_read_in_the_form_that_the_javascript_sdk_serves():
+    flows = {"flow": {"$case": "clientCredentials", "value": {"tokenUrl": "there"}}}
+    served = {"securitySchemes": {"o": {"scheme": {"$case": "oauth2SecurityScheme", "value": {"flows": flows}}}}}
+    scheme = codec.decode(card_up(served), t.AgentCard(), exact=True).security_schemes["o"]
+    assert scheme.oauth2_security_scheme.flows.client_credentials.token_url == "there"
+
+
 def test_an_interface_with_no_address_is_not_offered_to_older_clients():
     assert "url" not in card_down(codec.encode(t.AgentCard(supported_interfaces=[{"protocol_version": "0.3"}])))
 

@@ -75,8 +75,17 @@ def _security_up(owner: Json) -> Json:
     return owner
 
 
+def _uncased(owner: Any, choice: str) -> Any:
+    """The JavaScript SDK serves a choice as it holds it in memory: `{choice: {"$case": name, "value": …}}`."""
+    held = owner.get(choice) if type(owner) is dict else None
+    return {held["$case"]: held.get("value")} if type(held) is dict and type(held.get("$case")) is str else owner
+
+
 def _schemes_up(old: Any) -> Json:
     """1.0 has room for one OAuth flow in a scheme, so there is a scheme for each, by the flow's name."""
+    old = _uncased(old, "scheme")
+    if type(old) is dict and type(oauth := old.get("oauth2SecurityScheme")) is dict and "flows" in oauth:
+        old = old | {"oauth2SecurityScheme": oauth | {"flows": _uncased(oauth["flows"], "flow")}}
     if type(old) is not dict or not (member := _SCHEMES.get(str(old.get("type")))) or member in old:
         return {"": old}
     flows = _camel(old.get("flows"))

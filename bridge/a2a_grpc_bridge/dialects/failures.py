@@ -63,8 +63,11 @@ def read_error(body: Any, http_status: int, codes: Mapping[int, type[e.A2AError]
     message = message if type(message) is str else "" if message is None else str(_portable(message))
     code = code if type(code) is int and code.bit_length() < 32 else None
     data = _portable(body.get("data", body.get("details")))
-    typed = type(data) is list and all(type(item) is dict and type(item.get("@type")) is str for item in data)
-    details: Any = data if typed else [] if data is None else [{"@type": e.PLAIN_DATA, "value": data}]
+    listed = data["details"] if type(data) is dict and [*data] == ["details"] else data  # As we write it for 0.1.
+    typed = type(listed) is list and all(type(item) is dict and type(item.get("@type")) is str for item in listed)
+    details: Any = (
+        listed if typed and listed else [] if data in (None, []) else [{"@type": e.PLAIN_DATA, "value": data}]
+    )
     if code is not None and (code < 0 or type(body.get("status")) is not str):
         error = e.restore(message, details, code=code)
     else:

@@ -57,6 +57,9 @@ class V01(V03):
     def params_up(self, operation: s.AnyOperation, params: Json) -> Json:
         if operation not in (s.SEND, s.STREAM):
             return super().params_up(operation, params)
+        for name in ("id", "sessionId"):  # The codec would report these under other names.
+            if params.get(name) is not None and type(params[name]) is not str:
+                raise e.InvalidParamsError.at(name, "must be a string")
         message = self.message_up(params.get("message"))
         if type(message) is dict:
             message |= {"taskId": params.get("id"), "contextId": params.get("sessionId")}

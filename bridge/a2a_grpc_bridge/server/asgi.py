@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc.limits import Limits
+from a2a_grpc.validation import check_body
 from a2a_grpc.values import FieldError
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.server.browser import BrowserPolicy
@@ -54,9 +55,10 @@ class HttpApp:
             self._policy.check(exchange)
             if method == "OPTIONS":
                 await exchange.respond(204, b"", b"")
-            elif method in ("GET", "HEAD") and (path in self._pages or f"/{rest}" in self._pages):
-                tenant = "" if path in self._pages else unquote(prefix)
-                await self._pages[f"/{rest}" if tenant else path](exchange, tenant)
+            elif method in ("GET", "HEAD") and path in self._pages:
+                await self._pages[path](exchange, "")
+            elif method in ("GET", "HEAD") and f"/{rest}" in self._pages and prefix != "tasks":
+                await self._pages[f"/{rest}"](exchange, unquote(prefix))
             else:
                 await self._call(exchange, binding, unquote(prefix) if jsonrpc else "")
         except e.A2AError as error:
@@ -87,11 +89,14 @@ class HttpApp:
             call.deadline = time.monotonic() + int(timeout[1]) * _UNITS[timeout[2]]
         if self._identify:
             await self._identify(call)
-        operation, params = binding.read(exchange, await exchange.body(self._limits.max_message_size), call)
+        body = await exchange.body(self._limits.max_message_size)
+        check_body(body, self._limits)
+        operation, params = binding.read(exchange, body, call)
         try:
             request = codec.decode(params, operation.request(), exact=True)
         except FieldError as error:
             raise e.InvalidParamsError.at(error.path, error.problem) from None
+        del body, params  # A call may last for hours.
         if operation is s.EXTENDED_CARD:
             call.origin = exchange.origin
         if tenant:

@@ -50,7 +50,9 @@ class Exchange:
 
     @property
     def version(self) -> str:
-        return self.headers.get("a2a-version") or self.query.get("A2A-Version", "")
+        if (version := self.headers.get("a2a-version", "")) or not self.scope["query_string"]:
+            return version
+        return next((value for name, value in self.query.items() if name.lower() == "a2a-version"), "")
 
     @property
     def origin(self) -> str:

@@ -91,5 +91,6 @@ class JsonRpc:
         )
 
     def failure(self, error: e.A2AError) -> tuple[int, bytes]:
-        reply = {"jsonrpc": "2.0", "id": self._id, "error": jsonrpc_error(error, self._dialect.version)}
+        version = "0.1" if isinstance(self._dialect, V01) else self._dialect.version  # 0.3 reads 0.1's form too.
+        reply = {"jsonrpc": "2.0", "id": self._id, "error": jsonrpc_error(error, version)}
         return error.http_status if error.http_status in _VISIBLE else 200, codec.dumps(reply)
