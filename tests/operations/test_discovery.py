@@ -1,12 +1,15 @@
 """How a stranger finds its way: the card, health and reflection."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 
+from a2a_grpc import types as t
 from a2a_grpc.demo import demo
+from a2a_grpc.errors import PushNotificationNotSupportedError
 from a2a_grpc.service import OPERATIONS
-from tests.support.calls import running
+from tests.support.calls import client, running
 from tests.support.operating import CARD, DIALECT_OF, call_every_interface, fetch, interfaces, run_typed
 from tests.support.processes import Process, Served, free_port, need
 
@@ -23,6 +26,22 @@ async def test_every_interface_on_the_card_answers(kind, demo_server):
         card = (await fetch(server.url + CARD)).json
         assert {item["url"].rstrip("/") for item in card["supportedInterfaces"]} == {server.url, server.grpc}
         assert await call_every_interface(card) == set(DIALECT_OF.values())
+
+
+@pytest.mark.parametrize(
+    ("bridged", "options", "offered"),
+    [(False, {}, True), (False, {"webhooks": False}, False), (True, {}, False), (True, {"store": "memory"}, True)],
+)
+async def test_the_card_promises_webhooks_exactly_when_they_are_served(bridged, options, offered):
+    async with (
+        running(demo, webhooks=False) as upstream,
+        running(upstream.url if bridged else demo, **options) as server,
+        client(server) as calls,
+    ):
+        assert (await fetch(server.url + CARD)).json["capabilities"].get("pushNotifications", False) == offered
+        request = t.ListTaskPushNotificationConfigsRequest(task_id=(await calls.send("hello")).id)
+        with nullcontext() if offered else pytest.raises(PushNotificationNotSupportedError):
+            await calls.service.list_task_push_notification_configs(request, calls.call())
 
 
 async def test_the_card_is_at_both_paths_and_can_be_cached(demo_server):

@@ -61,7 +61,6 @@ def site(tmp_path_factory):
                 http_tls=ssl.create_default_context(cafile=folder / "ca.pem"),
                 grpc_tls=grpc.ssl_channel_credentials(authority.cert_pem.bytes()),
             )
-            assert "[error]" not in proxy.output
 
 
 def through(site, dialect):

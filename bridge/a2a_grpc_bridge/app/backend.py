@@ -141,14 +141,13 @@ async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics,
             # With a store, the engine counts outcomes.
             on_outcome=(lambda state, seconds: None) if settings.store else metrics.outcome,
         )
+        stack.push_async_callback(upstreams[name].close)  # Last, after whatever is pushed below has given its grace.
     cards = {name: upstream.card for name, upstream in upstreams.items()}
     services: Mapping[str, s.A2AService] = (
         upstreams if settings.store else {n: Aliased(u) for n, u in upstreams.items()}
     )
     service = services.get("") or Routed(services)
     if settings.store:
-        for upstream in upstreams.values():
-            stack.push_async_callback(upstream.close)  # After the engine, which gives the grace.
         relay = Relay.to(service, settings.max_task_size, partial(pick, upstreams))
         engine = await _engine(relay, settings.store, settings, metrics, stack)
         service = ByCredentials(engine, upstreams)
