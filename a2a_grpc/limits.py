@@ -21,3 +21,8 @@ class Limits:
     max_turns: int = 20_000
     max_queued_turns: int = 10_000
     turn_timeout: float = 3600
+
+    @property
+    def max_values(self) -> int:
+        """JSON values in a request. One may take two bytes to send, and takes hundreds to hold."""
+        return max(self.max_message_size // 64, 100_000)

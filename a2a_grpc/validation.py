@@ -1,8 +1,10 @@
 """What makes a request valid, whichever transport brought it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from google.protobuf.struct_pb2 import Struct, Value
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -12,6 +14,8 @@ from a2a_grpc.values import FieldError, check_json
 
 MAX_PAGE_SIZE = 100
 _HEADER_TEXT = re.compile(r"[ -~]{0,8000}")
+# So many of the marks that a JSON value follows, outside strings. Possessive, so it takes one pass and no memory.
+_VALUES = rb'(?s)(?:(?:[^",[{]++|"(?:[^"\\]++|\\.)*+")*+[,[{]){%d}+'
 _invalid = InvalidParamsError.at
 
 
@@ -22,11 +26,33 @@ def _id(value: str, path: str, required: bool = True) -> None:
         raise _invalid(path, f"is too long: the limit is {MAX_ID_BYTES} bytes")
 
 
-def _json(owner: Any, field: str, path: str) -> None:
-    try:
-        check_json(getattr(owner, field))
-    except FieldError as error:
-        raise _invalid(path + error.within(field).path, error.problem) from None
+def _too_many_values(limits: Limits) -> ResourceExhaustedError:
+    what = "the request holds too many JSON values; send large data as a file"
+    return ResourceExhaustedError.past("values", limits.max_values, what)
+
+
+def check_body(body: bytes, limits: Limits) -> None:
+    """Counts the values in JSON text, so that a body with too many is refused before it is parsed."""
+    most = limits.max_values
+    if len(body) > most and sum(map(body.count, b",[{")) > most and re.match(_VALUES % (most + 1), body):
+        raise _too_many_values(limits)
+
+
+def _json(fields: dict[str, Struct | Value], limits: Limits) -> None:
+    """Checks all the free-form data in a request, which is given by path."""
+    pending, room = list(fields.values()), limits.max_values
+    if sum(data.ByteSize() for data in pending) > room:
+        while pending:
+            data = pending.pop()
+            members = data.fields if isinstance(data, Struct) else data.list_value.values or data.struct_value.fields
+            if (room := room - len(members)) < 0:
+                raise _too_many_values(limits)
+            pending += members.values() if isinstance(members, Mapping) else members
+    for path, data in fields.items():
+        try:
+            check_json(data)
+        except FieldError as error:
+            raise _invalid(error.within(path).path, error.problem) from None
 
 
 def _history_length(owner: Any, path: str = "") -> None:
@@ -68,18 +94,21 @@ def _send(request: t.SendMessageRequest, limits: Limits) -> None:
             raise ResourceExhaustedError.past("max_parts", limits.max_parts, "message.referenceTaskIds is too long")
         for index, id in enumerate(references):
             _id(id, f"message.referenceTaskIds[{index}]", required=False)
+    free: dict[str, Struct | Value] = {}
     for index, part in enumerate(parts):
         kind = part.WhichOneof("content")
         if kind is None or (kind == "url" and not part.url):
             raise _invalid(f"message.parts[{index}]", "is empty; it needs text, raw, url or data")
         if kind == "data":
-            _json(part, "data", f"message.parts[{index}].")
+            free[f"message.parts[{index}].data"] = part.data
         if part.HasField("metadata"):
-            _json(part, "metadata", f"message.parts[{index}].")
+            free[f"message.parts[{index}].metadata"] = part.metadata
     if message.HasField("metadata"):
-        _json(message, "metadata", "message.")
+        free["message.metadata"] = message.metadata
     if request.HasField("metadata"):
-        _json(request, "metadata", "")
+        free["metadata"] = request.metadata
+    if free:
+        _json(free, limits)
     if request.HasField("configuration"):
         _history_length(request.configuration, "configuration.")
         if request.configuration.HasField("task_push_notification_config"):
@@ -106,9 +135,9 @@ def _list(request: t.ListTasksRequest, _: Limits) -> None:
         raise _invalid("statusTimestampAfter", "must lie in the years 1 to 9999")
 
 
-def _cancel(request: t.CancelTaskRequest, _: Limits) -> None:
+def _cancel(request: t.CancelTaskRequest, limits: Limits) -> None:
     _id(request.id, "id")
-    _json(request, "metadata", "")
+    _json({"metadata": request.metadata}, limits)
 
 
 def _create_push(request: s.PushConfig, _: Limits) -> None:

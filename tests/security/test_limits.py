@@ -14,7 +14,8 @@ from yarl import URL
 from a2a_grpc import errors as e
 from a2a_grpc import guard
 from a2a_grpc import types as t
-from a2a_grpc.limits import MAX_ID_BYTES, MAX_NESTING, MIB
+from a2a_grpc.limits import MAX_ID_BYTES, MAX_NESTING, MIB, Limits
+from a2a_grpc.validation import check_body
 from a2a_grpc.values import text_of
 from a2a_grpc_bridge.server.listener import MAX_HEADER_SIZE
 from tests.support.calls import CURRENT, client, eventually, request, running, state, texts
@@ -116,6 +117,29 @@ async def test_nesting_is_limited_on_every_route(front):
         assert (await http("POST", f"{server.url}/message:send", {"content-type": "application/json"}, data=deep))[
             0
         ] == 400
+
+
+async def test_json_values_are_counted_and_marks_in_text_are_not():
+    def numbers(count):
+        return t.Part(data={"list_value": {"values": [{"number_value": 0}] * count}})
+
+    async with running(witness, max_message_size=4 * MIB) as server:
+        for dialect in ("grpc", "http+json"):
+            async with client(server, dialect) as calls:
+                text = '\\",[{' * 100_000 + "\\"
+                assert texts(await calls.send(text)) == [text]
+                assert len((await calls.send(numbers(99_900))).artifacts[0].parts[0].data.list_value) == 99_900
+                with past("values"):
+                    await calls.send(text, numbers(50_000), numbers(50_001))
+
+
+def test_json_text_is_counted_without_being_parsed():
+    limits = Limits(max_message_size=MIB)
+    for body in (b'["' + b'\\",' * 200_000, b'["\\\\","' + b"," * 200_000 + b'"]', b"[" + b"0," * 99_999 + b"0]"):
+        check_body(body, limits)
+    for body in (b"[" + b"0," * 100_000 + b"0]", b'["\\\\",' + b"{}," * 50_000, b"[" * 100_001):
+        with past("values"):
+            check_body(body, limits)
 
 
 async def test_parts_references_and_ids_are_limited(front):

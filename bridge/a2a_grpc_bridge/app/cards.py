@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable
+from email.utils import formatdate
 from functools import lru_cache
 from typing import Any
 
@@ -42,6 +43,7 @@ class Publisher(s.Dispatcher):
         self._authenticator = authenticator
         self._sign: Callable[[t.AgentCard], None] | None = None
         self._render = lru_cache(maxsize=256)(self._rewrite)
+        self._first_served = lru_cache(maxsize=256)(lambda etag: formatdate(usegmt=True))
         try:
             self._public_grpc = settings.public_grpc and parse_address(settings.public_grpc)[0]
         except ValueError as error:
@@ -146,6 +148,7 @@ class Publisher(s.Dispatcher):
         etag = f'"{digest(body)}"'
         headers = [
             (b"etag", etag.encode()),
+            (b"last-modified", self._first_served(etag).encode()),
             (b"cache-control", b"max-age=%d" % _MAX_AGE),
             (b"vary", b"A2A-Version"),
         ]
