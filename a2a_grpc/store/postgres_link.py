@@ -16,9 +16,9 @@ from a2a_grpc.store.base import Key
 from a2a_grpc.store.postgres_schema import prepare
 
 logger = logging.getLogger("a2a_grpc")
-_LEASE = 15
-_PATIENCE = 10
-"""Seconds of an outage that are waited out."""
+_LEASE = 12
+_PATIENCE = 8
+"""Seconds of an outage that are waited out, unless the lease is longer than usual."""
 _TIMEOUT = 15
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # By SQLSTATE: a lost connection, a deadlock, a restart, no free connection, a primary that has become a standby.
@@ -136,10 +136,12 @@ class Link:
 
     async def fetch(self, sql: str, *values: object, on_retry: Callable[[], None] = lambda: None) -> list[Any]:
         """Runs a statement as its own transaction. After a lost connection it may run twice."""
-        began = time.monotonic()
+        began, patience = time.monotonic(), _PATIENCE * max(self._seconds / _LEASE, 1)
         while not self._pool.is_closing():
+            # Once the heartbeat too has long gone unanswered, there is little to wait for.
+            seconds = _TIMEOUT if time.monotonic() - self._renewed < patience else 3
             try:
-                async with asyncio.timeout(_TIMEOUT), self._pool.acquire() as db:
+                async with asyncio.timeout(seconds), self._pool.acquire() as db:
                     try:
                         return await db.fetch(sql, *values)
                     except BaseException:
@@ -148,7 +150,7 @@ class Link:
                         raise
             except _FAILURES as error:
                 passing = (getattr(error, "sqlstate", None) or "08").startswith(_PASSING)
-                if not passing or time.monotonic() - min(began, self._renewed) > _PATIENCE:
+                if not passing or time.monotonic() - min(began, self._renewed) > patience:
                     logger.error("the task store failed: %s", _cause(error))
                     raise UnavailableError("the task store failed; the server's log has the cause") from None
             on_retry()

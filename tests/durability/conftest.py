@@ -5,7 +5,8 @@ from tests.support.postgres import Postgres
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    # Only processes crash here, never the machine.
+    with Postgres("fsync=off") as server:
         yield server
 
 

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import pytest
 
-from a2a_grpc import agent
+from a2a_grpc import Agent, agent
 from a2a_grpc import types as t
 from a2a_grpc.errors import TaskNotCancelableError, UnavailableError, UnsupportedOperationError
 from tests.durability.tricks import serve, tricky
@@ -158,6 +158,30 @@ async def test_by_default_a_dead_owners_tasks_fail_within_twenty_seconds(postgre
             return [task.id for task in (await survivor.list(status=WORKING)).tasks] == [own.id]
 
         await eventually(only_ours_runs)
+
+
+async def test_a_turn_that_can_be_resumed_passes_to_exactly_one_survivor(postgres):
+    url, resumed = postgres.database(), []
+
+    class Resumable(Agent):
+        def resumer(self, notes):
+            async def resume(turn):
+                resumed.append(turn.task_id)
+                return "resumed"
+
+            return resume
+
+    served = Resumable(tricky.executor, tricky.card)
+    async with replicas(url, served, 3) as [survivor, *_]:
+        async with replicas(url, served, 1) as [leaving]:
+            ids = [(await leaving.start("slow")).id for _ in range(20)]
+            streams = [survivor.subscribe(id) for id in ids]
+            for events in streams:
+                await anext(events)
+        for events in streams:
+            rest = await collect(events)
+            assert (state(rest[-1]), texts(*rest)) == (DONE, ["resumed"])
+    assert sorted(resumed) == sorted(ids)
 
 
 @pytest.mark.parametrize("alone", [False, True])

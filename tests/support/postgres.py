@@ -17,7 +17,9 @@ class Postgres:
 
     password = "pg-secret-word"
 
-    def __init__(self):
+    def __init__(self, *settings):
+        """Each setting is `name=value`."""
+        self._settings = [f"--{setting}" for setting in settings]
         debian = glob.glob("/usr/lib/postgresql/*/bin/initdb")
         self._bin = Path(max(debian) if debian else need("initdb")).resolve().parent
         # PostgreSQL refuses to run as root. Popen's own `user` needs a real fork, which gRPC's threads may crash.
@@ -44,7 +46,7 @@ class Postgres:
 
     def start(self):
         command = [self._bin / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        self._server = Process([*self._user, *command], cwd=self._folder)
+        self._server = Process([*self._user, *command, *self._settings], cwd=self._folder)
         self._server.wait_until(lambda: not self._run("pg_isready", "-d", self.url(), check=False).returncode)
 
     def stop(self, crash=False):
