@@ -13,7 +13,7 @@ from a2a_grpc.limits import MAX_ID_BYTES, Limits
 from a2a_grpc.values import FieldError, check_json
 
 MAX_PAGE_SIZE = 100
-_HEADER_TEXT = re.compile(r"[ -~]{0,8000}")
+MAX_HEADER_TEXT = 8000
 # So many of the marks that a JSON value follows, outside strings. Possessive, so it takes one pass and no memory.
 _VALUES = rb'(?s)(?:(?:[^",[{]++|"(?:[^"\\]++|\\.)*+")*+[,[{]){%d}+'
 _invalid = InvalidParamsError.at
@@ -71,8 +71,9 @@ def _push_config(config: s.PushConfig, path: str) -> None:
         ("authentication.scheme", config.authentication.scheme),
         ("authentication.credentials", config.authentication.credentials),
     ):
-        if not _HEADER_TEXT.fullmatch(value):
-            raise _invalid(path + name, "goes into a header, so it must be at most 8,000 printable ASCII characters")
+        if not (len(value) <= MAX_HEADER_TEXT and value.isascii() and value.isprintable()):
+            problem = f"goes into a header, so it must be at most {MAX_HEADER_TEXT:,} printable ASCII characters"
+            raise _invalid(path + name, problem)
 
 
 def _send(request: t.SendMessageRequest, limits: Limits) -> None:

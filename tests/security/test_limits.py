@@ -56,9 +56,7 @@ async def test_a_message_past_the_size_limit_is_refused_on_every_route(front):
         for dialect in DIALECTS:
             async with client(server, dialect) as calls:
                 assert texts(await calls.send("x" * 20_000)) == ["x" * 20_000]
-                # gRPC's own library refuses it, in its own words.
-                refusal = pytest.raises(e.ResourceExhaustedError, match=r"larger than max.*100000")
-                with refusal if dialect.startswith("grpc") else past("max_message_size"):
+                with past("max_message_size"):
                     await calls.send("x" * 100_000)
 
 
