@@ -8,9 +8,12 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 
 import pytest
 import trustme
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from a2a_grpc import Caller, agent
 from a2a_grpc import types as t
@@ -390,6 +393,29 @@ async def test_certificates_are_verified_unless_insecure_which_warns(tmp_path):
         assert "--ca" in (await error_of("send", "hi", "-a", server.url, code=3))["hint"]
         assert (await mirrored("-a", server.url, "--ca", ca))["via"] == "grpc"
         assert "NOT verified" in (await cli("send", "hi", "-a", server.url, "--insecure")).stderr
+
+
+async def test_signed_and_extended_cards_and_required_extensions_work(tmp_path):
+    key, pem = ed25519.Ed25519PrivateKey.generate(), serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    (tmp_path / "key").write_bytes(private)
+    (tmp_path / "pub").write_bytes(key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo))
+    card = t.AgentCard(name="Public", capabilities={"streaming": True, "extended_agent_card": True})
+    card.capabilities.extensions.add(uri="urn:needed", required=True)
+    both = replace(mirror, card=card, extended_card=t.AgentCard(name="Private"))
+    async with running(both, signing_key=tmp_path / "key", authenticate=by_any_secret) as server:
+        reach = ("-a", server.url, "--bearer", "me")
+        assert fields((await cli("card", "get", *reach)).stdout)["Signature"] == "present, not verified"
+        assert fields((await cli("card", "get", *reach, "--trusted-key", "pub")).stdout)["Signature"] == "verified"
+        assert (await as_json("card", "get", *reach, "--extended", "--extension", "urn:needed"))["name"] == "Private"
+        assert (await error_of("send", "hi", *reach, code=1))["code"] == "ExtensionSupportRequiredError"
+        assert (await mirrored(*reach, "--extension", "urn:needed"))["caller"] == "authorization=Bearer me"
+
+
+async def test_a_tenant_comes_from_the_card_or_from_the_flag(demo_server):
+    async with running(None, agents={"one": {"upstream": demo_server.url}}) as server:
+        for reach in (("-a", f"{server.url}/one"), ("-a", f"grpc://{server.grpc}", "--tenant", "one")):
+            assert "Text:\n  hi\n" in (await cli("send", "hi", *reach)).stdout
 
 
 async def test_help_and_version_have_the_specified_spellings():

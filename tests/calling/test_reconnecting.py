@@ -226,6 +226,13 @@ async def test_a_snapshot_that_is_behind_the_stream_repeats_nothing(scripted):
         assert [update.text async for update in remote.stream("go") if update.text] == list("abcde")
 
 
+async def test_a_quiet_task_is_rejoined_however_often_its_stream_is_cut(scripted):
+    cut = [snapshot("WORKING"), failure(e.UnavailableError)]
+    url = await scripted(SendStreamingMessage=[cut], SubscribeToTask=[*[cut] * 7, [snapshot("WORKING", "a"), DONE]])
+    async with connect(url, reconnect=2) as remote:
+        assert (await remote.send("go")).text == "a"
+
+
 async def test_where_streams_no_longer_get_through_the_task_is_polled(scripted):
     url = await scripted(
         SendStreamingMessage=[[snapshot("WORKING"), chunk("a"), failure(e.UnavailableError)]],

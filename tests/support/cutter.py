@@ -24,7 +24,7 @@ class Cutter:
         async def handle(reader, writer):
             if self.down:
                 return writer.transport.abort()
-            with suppress(OSError):
+            with suppress(OSError, asyncio.CancelledError):
                 far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port())
                 self._writers |= {writer, far_writer}
                 await asyncio.gather(self._pump(reader, far_writer, False), self._pump(far_reader, writer, True))

@@ -108,6 +108,8 @@ class Follower:
                         raise e.UnavailableError(f"{failure}; gave up after {self._patience:g} s") from None
                     give_up, failure = give_up or now + self._patience, error
                     logger.info("the stream broke (%s); reconnecting", error, extra={"task_id": self._id})
+                if give_up:
+                    pause = min(pause, self._patience / 4)  # Leaves time for a few attempts.
                 await within(self._deadline, asyncio.sleep(pause * random.uniform(0.5, 1)))
                 pause, source = min(pause * 2, _LONGEST_PAUSE), self._join(self._id)
         except e.A2AError as error:

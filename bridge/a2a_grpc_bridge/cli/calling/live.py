@@ -14,12 +14,13 @@ _SPINNER = "|/-\\"
 class Progress:
     def __init__(self) -> None:
         self._live: Any = None
+        self._on_terminal = sys.stderr.isatty() and sys.stdout.isatty()
         self._began = time.monotonic()
         self._status = self._tail = ""
 
     def show(self, result: Result, more: str | None = None) -> None:
         """`more` is the text that is new. Without it, the result's own is shown."""
-        if not (sys.stderr.isatty() and sys.stdout.isatty()) or not result.task:
+        if not (self._on_terminal and result.task):
             return
         self._status = ": ".join(filter(None, (result.state, " ".join(result.status_text[:500].split()))))
         self._tail = (result.text if more is None else self._tail + more)[-_KEPT_CHARACTERS:]
