@@ -77,12 +77,19 @@ class _Handler:
         if server.secure:
             for pem in context.auth_context().get("x509_pem_cert", ()):
                 call.certificate = ssl.PEM_cert_to_DER_cert(pem.decode())
-        # The service's name gives the version, so a caller may leave the header out.
-        if (asked := headers.get("a2a-version")) and asked != self.version:
-            check_version(asked, self.version)
         if server.identify:
             await server.identify(call)
-        timeout = server.limits.request_timeout
+        try:
+            return await self._read(context, call), call
+        except A2AError as error:
+            server.on_unread(call, error)
+            raise
+
+    async def _read(self, context: Context, call: Call) -> Any:
+        # The service's name gives the version, so a caller may leave the header out.
+        if (asked := call.headers.get("a2a-version")) and asked != self.version:
+            check_version(asked, self.version)
+        timeout = self.server.limits.request_timeout
         try:
             async with asyncio.timeout(timeout):
                 data = await context.read()
@@ -91,7 +98,7 @@ class _Handler:
             request = self.request.FromString(data)
             if self.version == "0.3":
                 request = v03.translate(request, self.operation.request(), self._file_bytes(call))
-                request.tenant = headers.get("a2a-tenant", "")
+                request.tenant = call.headers.get("a2a-tenant", "")
         except TimeoutError:
             raise ResourceExhaustedError.past("request_timeout", timeout, "the request came too slowly") from None
         except DecodeError:
@@ -99,7 +106,7 @@ class _Handler:
             raise InvalidParamsError(problem) from None
         except FieldError as error:
             raise InvalidParamsError.at(error.path, error.problem) from None
-        return request, call
+        return request
 
     def _file_bytes(self, call: Call) -> v03.FileBytes:
         asked = call.headers.get(v03.FILE_BYTES_HEADER, self.server.file_bytes)
@@ -166,7 +173,10 @@ class GrpcServer:
         identify: Callable[[Call], Awaitable[None]] | None = None,
         card: Callable[[str], Awaitable[AgentCard]] | None = None,
         file_bytes: v03.FileBytes = "base64",
+        on_unread: Callable[[Call, A2AError], None] = lambda call, error: None,
     ) -> None:
+        """`on_unread` hears of requests that are refused before the service sees them."""
+        self.on_unread = on_unread
         self.service = service
         self.limits = limits
         self.identify = identify

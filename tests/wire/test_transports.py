@@ -107,6 +107,7 @@ async def test_a_quiet_grpc_stream_stays_open_under_a_callers_pings(served):
         assert state((await reading)[-1]) == t.TASK_STATE_CANCELED
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("dialect", ["grpc", "1.0"])
 async def test_five_thousand_streams_opened_at_once_are_all_served(dialect):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -212,6 +213,16 @@ async def test_an_http_callers_deadline_ends_its_wait_or_its_stream_with_an_erro
     body = {"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "slow"}]}}
     for path in ("/message:send", "/message:stream"):
         assert (await http(served, path, body, grpc_timeout="200m")).json["error"]["status"] == "DEADLINE_EXCEEDED"
+
+
+async def test_closing_a_client_ends_its_open_streams_with_an_error(served):
+    async with client(served, "1.0") as calls:
+        events = calls.stream("slow")
+        await anext(events)
+        reading = asyncio.create_task(collect(events))
+        await asyncio.sleep(0.05)
+    with pytest.raises(e.UnavailableError):
+        await reading
 
 
 async def echo_old_file(server, content, **metadata):

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
+from weakref import WeakSet
 
 import aiohttp
 from aiohttp.http_exceptions import ContentEncodingError
@@ -17,7 +18,9 @@ from a2a_grpc_bridge.dialects.failures import read_error
 from a2a_grpc_bridge.sse import EventParser
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
-_NO_DEADLINE = aiohttp.ClientTimeout(sock_connect=10)
+# In a burst of thousands on a busy machine, a connection can wait its turn for more than ten seconds.
+_CONNECT_SECONDS = 30
+_NO_DEADLINE = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
 # The size of an error page that is still worth reading.
 _MAX_ERROR_SIZE = 1024 * 1024
 # However much a compressed reply inflates to, it is taken in pieces of this size.
@@ -32,6 +35,7 @@ class HttpPeer:
     def __init__(self, limit: int, tls: ssl.SSLContext | None = None, follow: bool = False) -> None:
         self._limit = limit
         self._follow = follow
+        self._responses: WeakSet[aiohttp.ClientResponse] = WeakSet()
         self._session = aiohttp.ClientSession(
             # Idle connections are let go before a server would close them, since a send cannot be tried twice.
             connector=aiohttp.TCPConnector(limit=0, ssl=tls or True, keepalive_timeout=1.5),
@@ -43,13 +47,14 @@ class HttpPeer:
     ) -> aiohttp.ClientResponse:
         timeout = _NO_DEADLINE
         if (remaining := call.remaining()) is not None:
-            timeout = aiohttp.ClientTimeout(total=remaining, sock_connect=10, ceil_threshold=float("inf"))
+            timeout = aiohttp.ClientTimeout(total=remaining, sock_connect=_CONNECT_SECONDS, ceil_threshold=float("inf"))
             headers = {**headers, "grpc-timeout": f"{min(int(remaining * 1000) + 1, 99_999_999)}m"}
         for _ in range(5):
             response = await self._session.request(
                 verb, url, headers=headers, data=body, timeout=timeout, allow_redirects=False
             )
             if response.status not in _REDIRECTS or "location" not in response.headers:
+                self._responses.add(response)
                 if call.extensions:
                     names = ("a2a-extensions", "x-a2a-extensions")
                     call.activated = extensions_in({name: response.headers.get(name, "") for name in names})
@@ -123,6 +128,8 @@ class HttpPeer:
             raise e.InvalidAgentResponseError("the agent's stream ended in the middle of an event")
 
     async def close(self) -> None:
+        for response in list(self._responses):
+            response.close()  # Closing the session alone would leave their readers waiting.
         await self._session.close()
 
 

@@ -37,7 +37,10 @@ class HttpApp:
         policy: BrowserPolicy,
         identify: Callable[[s.Call], Awaitable[None]] | None = None,
         challenge: str = "Bearer",
+        on_unread: Callable[[s.Call, e.A2AError], None] = lambda call, error: None,
     ) -> None:
+        """`on_unread` hears of requests that are refused before the service sees them."""
+        self._on_unread = on_unread
         self._service = service
         self._limits = limits
         self._pages = pages
@@ -89,20 +92,11 @@ class HttpApp:
             call.deadline = time.monotonic() + int(timeout[1]) * _UNITS[timeout[2]]
         if self._identify:
             await self._identify(call)
-        body = await exchange.body(self._limits.max_message_size)
-        check_body(body, self._limits)
-        operation, params = binding.read(exchange, body, call)
         try:
-            request = codec.decode(params, operation.request(), exact=True)
-        except FieldError as error:
-            raise e.InvalidParamsError.at(error.path, error.problem) from None
-        del body, params  # A call may last for hours.
-        if operation is s.EXTENDED_CARD:
-            call.origin = exchange.origin
-        if tenant:
-            if request.tenant not in ("", tenant):
-                raise e.InvalidParamsError.at("tenant", "differs from the one in the path")
-            request.tenant = tenant
+            operation, request = await self._read(exchange, binding, tenant, call)
+        except e.A2AError as error:
+            self._on_unread(call, error)
+            raise
         if call.deadline is None:
             return await self._answer(exchange, binding, operation, request, call)
         try:
@@ -110,6 +104,24 @@ class HttpApp:
                 return await self._answer(exchange, binding, operation, request, call)
         except TimeoutError:
             raise e.DeadlineExceededError("the call's deadline has passed") from None
+
+    async def _read(
+        self, exchange: Exchange, binding: JsonRpc | Rest, tenant: str, call: s.Call
+    ) -> tuple[s.AnyOperation, Any]:
+        body = await exchange.body(self._limits.max_message_size)
+        check_body(body, self._limits)
+        operation, params = binding.read(exchange, body, call)
+        try:
+            request = codec.decode(params, operation.request(), exact=True)
+        except FieldError as error:
+            raise e.InvalidParamsError.at(error.path, error.problem) from None
+        if operation is s.EXTENDED_CARD:
+            call.origin = exchange.origin
+        if tenant:
+            if request.tenant not in ("", tenant):
+                raise e.InvalidParamsError.at("tenant", "differs from the one in the path")
+            request.tenant = tenant
+        return operation, request
 
     async def _answer(
         self,
