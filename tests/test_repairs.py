@@ -100,7 +100,8 @@ async def test_a_stream_that_stops_short_is_finished_from_the_store_with_no_chun
 
 async def test_a_dropped_stream_is_no_crash_if_the_task_goes_on():
     async with bridged("0.3") as (agent, calls):
-        versions = iter([old_task("working", "a"), old_task("working", "a", "b"), old_task("completed", "a", "b", "c")])
+        quiet = [old_task("working", "a")] * 7
+        versions = iter([*quiet, old_task("working", "a", "b"), old_task("completed", "a", "b", "c")])
         agent.methods["tasks/get"] = lambda params: next(versions)
 
         async def drop():

@@ -17,6 +17,7 @@ from a2a_grpc.service import Stream
 from a2a_grpc_bridge.client.repairs.tracker import Tracker
 
 logger = logging.getLogger("a2a_grpc")
+_QUIET_SECONDS = 9
 Get = Callable[[str], Awaitable[t.Task]]
 
 
@@ -121,7 +122,8 @@ class Flight(Feed):
     async def _after_break(self) -> None:
         """A dropped stream is how some agents report a crash, so the task has to show that it is alive."""
         version = self.version
-        for pause in (0, 0.2, 0.8):
+        # One that had got to work may be in the middle of something slow.
+        for pause in (0, 0.2, 0.8, *[1] * (_QUIET_SECONDS if self.fold.state == t.TASK_STATE_WORKING else 0)):
             await asyncio.sleep(pause)
             await self._look()
             if self.error or (pause and self.version > version):
