@@ -98,6 +98,11 @@ class Observed(Dispatcher):
         except Exception as error:
             raise self._failed(None, None, call, error) from None
 
+    def unread(self, call: Call, error: A2AError) -> None:
+        """Counts a request that a server could not read."""
+        CALL.set(call)
+        self._ended(None, None, None, call, error.status)
+
     async def unary(self, operation: AnyOperation, request: Any, call: Call) -> Any:
         CALL.set(call)
         try:

@@ -4,6 +4,7 @@ import re
 import time
 from types import SimpleNamespace
 
+import grpc
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as WebServer
@@ -115,6 +116,18 @@ async def test_refused_strangers_are_counted_and_probes_need_no_credentials(tmp_
                     await calls.send("hello")
         assert await metric(server, "a2a_calls_total", operation="unknown", status="UNAUTHENTICATED") == 3
         assert [(await fetch(server.url + path)).status for path in ("/healthz", "/readyz")] == [200, 200]
+
+
+async def test_requests_that_cannot_be_read_are_counted():
+    async with running(demo) as server:
+        for path in ("/", "/message:send"):
+            await fetch(server.url + path, {"content-type": "application/json"}, "POST", data="{")
+        async with grpc.aio.insecure_channel(server.grpc) as channel:
+            with pytest.raises(grpc.aio.AioRpcError):
+                await channel.unary_unary("/lf.a2a.v1.A2AService/GetTask")(b"\xff")
+        for transport in ("jsonrpc", "http+json", "grpc"):
+            labels = {"transport": transport, "operation": "unknown", "status": "INVALID_ARGUMENT"}
+            assert await metric(server, "a2a_calls_total", **labels) == 1
 
 
 async def test_webhook_attempts_are_counted():

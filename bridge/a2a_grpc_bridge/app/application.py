@@ -108,6 +108,7 @@ class Application:
             pages=pages,
             policy=BrowserPolicy([*settings.allowed_hosts, *public], settings.cors_origins),
             identify=self._identify,
+            on_unread=self._service.unread,
             challenge=authenticator.challenge if authenticator else "Bearer",
         )
 

@@ -92,6 +92,7 @@ async def _listening(agent: Any, settings: Settings) -> AsyncIterator[Server]:
             app._service,
             settings.limits,
             identify=app._identify,
+            on_unread=app._service.unread,
             card=publisher.card,
             file_bytes=settings.file_bytes,
         )
