@@ -8,11 +8,13 @@ import logging
 import socket
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 import aiohttp
 import orjson
+from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from a2a_grpc.engine.outbox import Delivery
@@ -59,6 +61,26 @@ class AddressPolicy:
         return socket.socket(family, kind, protocol)
 
 
+class _Resolver(AbstractResolver):
+    """Has threads of its own: the loop has so few that two dead names would hold up every lookup in the process."""
+
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(200, "webhook-dns")
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
+    ) -> list[ResolveResult]:
+        loop = asyncio.get_running_loop()
+        found = await loop.run_in_executor(self._threads, socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
+        return [
+            ResolveResult(hostname=host, host=str(at[0]), port=port, family=kind, proto=0, flags=socket.AI_NUMERICHOST)
+            for kind, *_, at in found
+        ]
+
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
 class Webhooks:
     retry_delays: tuple[float, ...] = (1, 2, 4, 8, 16)
 
@@ -66,8 +88,11 @@ class Webhooks:
         self.on_attempt: Callable[[bool], object] = lambda delivered: None
         self._policy = policy
         self._secret = None if secret is None else _key(secret)
+        self._resolver = _Resolver()
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, limit_per_host=200, socket_factory=policy.open_socket),
+            connector=aiohttp.TCPConnector(
+                limit=0, limit_per_host=200, resolver=self._resolver, socket_factory=policy.open_socket
+            ),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=timeout),
         )
@@ -91,7 +116,7 @@ class Webhooks:
     async def _resolve(self, host: str) -> list[str]:
         with suppress(OSError):  # The name may exist by the time that there is something to deliver.
             async with asyncio.timeout(2):
-                return [str(found[4][0]) for found in await asyncio.get_running_loop().getaddrinfo(host, None)]
+                return [found["host"] for found in await self._resolver.resolve(host)]
         return []
 
     async def deliver(self, delivery: Delivery) -> bool:
@@ -121,6 +146,7 @@ class Webhooks:
 
     async def close(self) -> None:
         await self._session.close()
+        await self._resolver.close()
 
 
 def _key(secret: str) -> bytes:

@@ -1,12 +1,14 @@
 """The address policy. Names go to a fake resolver, and the only connections are to our own receiver."""
 
+import asyncio
 import logging
 import socket
 import ssl
+import threading
 
 import pytest
 import trustme
-from aiohttp import ThreadedResolver, web
+from aiohttp import web
 
 from a2a_grpc import errors as e
 from a2a_grpc.demo import demo
@@ -32,7 +34,6 @@ def names(monkeypatch):
         return [found for ip in known[host] for found in real(ip, port, family, type, proto, socket.AI_NUMERICHOST)]
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
-    monkeypatch.setattr("aiohttp.connector.DefaultResolver", ThreadedResolver)
     return known
 
 
@@ -78,6 +79,27 @@ async def test_a_name_that_changes_is_judged_on_the_address_connected_to(names, 
         names["later.test"] = ["127.0.0.1"]
         await eventually(lambda: receiver.attempts or "attempt failed: PermissionError" in caplog.text)
     assert bool(receiver.attempts) == bool(allowed)
+
+
+async def test_names_that_never_resolve_delay_no_other_receiver(names, calls, receiver, monkeypatch):
+    names["alive.test"] = ["127.0.0.1"]
+    over, resolve = threading.Event(), socket.getaddrinfo
+
+    def stalling(host, *rest):
+        if host.startswith("dead"):
+            over.wait()
+        return resolve(host, *rest)
+
+    def send(host):
+        return calls.send("hi", task_push_notification_config={"url": f"http://{host}.test:{receiver.port}/"})
+
+    monkeypatch.setattr(socket, "getaddrinfo", stalling)
+    try:
+        await asyncio.gather(*(send(f"dead{n}") for n in range(40)))
+        await send("alive")
+        assert await receiver.story() == ["submitted", "working", "hi", "completed"]
+    finally:
+        over.set()
 
 
 async def test_a_receiver_with_an_untrusted_certificate_is_sent_nothing(calls, caplog):

@@ -1,5 +1,7 @@
 """The four push operations, and what each generation is then sent."""
 
+import subprocess
+
 import aiohttp
 import pytest
 
@@ -7,6 +9,7 @@ from a2a_grpc import errors as e
 from a2a_grpc.demo import demo
 from a2a_grpc.limits import MAX_WEBHOOKS
 from tests.support.calls import CURRENT, OLDER, chunks, client, running
+from tests.support.peers import OFFLINE, python_with
 from tests.support.pushing import Push
 
 BEARER = {"scheme": "Bearer", "credentials": "open-sesame"}
@@ -98,6 +101,40 @@ async def test_an_older_caller_is_sent_the_whole_task_at_each_status(server, rec
         assert (last.json["taskId"], last.json["sessionId"], parts[0]["type"]) == (task.id, task.context_id, "text")
     else:
         assert (last.json["kind"], parts[0]["kind"], "type" in parts[0]) == ("task", "text", False)
+
+
+OLD_READER = "from a2a.types import Task; read = Task.model_validate_json"
+NEW_READER = """
+from a2a.types import StreamResponse
+from google.protobuf.json_format import Parse
+read = lambda body: Parse(body, StreamResponse())
+"""
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sdk", "reader"),
+    [("0.2", "sdk02", OLD_READER), ("0.3", "sdk03", OLD_READER), ("1.0", "sdk1", NEW_READER)],
+    ids=["0.2", "0.3", "1.0"],
+)
+async def test_the_official_sdk_of_each_generation_reads_its_payloads(server, receiver, dialect, sdk, reader):
+    async with client(server, dialect) as calls:
+        await calls.send("chunks 2", task=await calls.send("ask", **receiver.config()))
+    count = len(await receiver.story())
+    command = [python_with(sdk), "-P", "-c", f"{reader}\nprint(len([read(line) for line in open(0)]))"]
+    bodies = b"\n".join(attempt.body for attempt in receiver.taken())
+    assert int(subprocess.check_output(command, input=bodies, env=OFFLINE)) == count
+
+
+@pytest.mark.parametrize("dialect", ["grpc", "0.3"])
+async def test_a_bridge_without_a_store_leaves_webhooks_to_its_agent(server, receiver, dialect):
+    async with running(server.url) as bridge, client(bridge, dialect) as calls:
+        task = await calls.send("ask")
+        push = Push(calls, task.id)
+        kept, _ = await push.create(receiver.url(), id="kept"), await push.create(receiver.url("/gone"), id="gone")
+        await push.delete("gone")
+        assert list((await push.list()).configs) == [await push.get("kept")] == [kept]
+        await calls.send("that", task=task)
+    assert await receiver.story() == ["working", "that", "completed"]
 
 
 async def test_each_webhook_of_a_task_keeps_its_own_generation(server, calls, receiver):
