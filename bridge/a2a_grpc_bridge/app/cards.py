@@ -14,7 +14,8 @@ from a2a_grpc.errors import InternalError, MethodNotFoundError, SetupError
 from a2a_grpc.transport.client import parse_address
 from a2a_grpc.values import digest
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.app.backend import Backend, pick
+from a2a_grpc_bridge.app.backend import Backend
+from a2a_grpc_bridge.app.routing import pick
 from a2a_grpc_bridge.client.card import complete_card
 from a2a_grpc_bridge.dialects.cards import card_down
 from a2a_grpc_bridge.hosts import host_name, ip_address
