@@ -4,10 +4,18 @@ from tests.support.postgres import Postgres
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres_server():
     # Only processes crash here, never the machine.
     with Postgres("fsync=off") as server:
         yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    yield postgres_server
+    # Files are far quicker to delete before they have reached the disk.
+    drop = r"SELECT format('DROP DATABASE %I (FORCE)', datname) FROM pg_database WHERE datname ~ '^test_' \gexec"
+    postgres_server.sql(postgres_server.url(), drop)
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ async def replicas(url, served=tricky, count=2):
         yield await asyncio.gather(*(start() for _ in range(count)))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 async def pair(postgres):
     async with replicas(postgres.database()) as pair:
         yield pair
