@@ -27,7 +27,7 @@ def _id(value: str, path: str, required: bool = True) -> None:
 
 
 def _too_many_values(limits: Limits) -> ResourceExhaustedError:
-    what = "the request holds too many JSON values; send large data as a file"
+    what = "the message holds too many JSON values; send large data as a file"
     return ResourceExhaustedError.past("values", limits.max_values, what)
 
 

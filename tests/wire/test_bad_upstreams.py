@@ -12,6 +12,7 @@ from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.values import read_struct
 from tests.support.calls import client, collect, running, state, texts
+from tests.support.scripted import old_task, scripted
 from tests.support.wire import Scripted, head, rpc
 
 LIMIT = 1_000_000
@@ -146,6 +147,13 @@ async def test_a_reply_without_end_is_refused_in_bounded_memory(agent, answer, s
     assert peak < 20 * LIMIT
     assert agent.written < 50 * LIMIT  # The sockets' buffers hold the difference.
     assert kind is not e.ResourceExhaustedError or raised.value.metadata == {"limit": "max_message_size"}
+
+
+async def test_a_reply_of_millions_of_tiny_values_is_refused_before_it_is_parsed():
+    async with scripted("0.3") as dense, running(dense.url) as bridge, client(bridge) as calls:
+        dense.tasks["t1"] = old_task("completed", metadata={"zeros": [0] * 4_200_000})
+        with pytest.raises(e.ResourceExhaustedError, match="too many JSON values"):
+            await calls.get("t1")
 
 
 async def test_a_compressed_reply_within_the_limit_is_read(agent):

@@ -80,6 +80,11 @@ def complete_card(card: t.AgentCard) -> list[str]:
     return missing
 
 
+def _inherit(own: Any, base: Any) -> None:
+    given = {field for field, _ in own.ListFields()}
+    own.MergeFrom(type(own)(**{field.name: value for field, value in base.ListFields() if field not in given}))
+
+
 def load_card(path: Path, base: t.AgentCard | None = None) -> t.AgentCard:
     """Reads a card that a person wrote. Its fields, and each of its capabilities, replace those of `base`."""
     try:
@@ -94,11 +99,8 @@ def load_card(path: Path, base: t.AgentCard | None = None) -> t.AgentCard:
         for meant in difflib.get_close_matches(key, [k for k in _CARD_KEYS if k not in document], 1, 0.75):
             raise e.SetupError(f"{path}: {key}: is not a field of a card; did you mean {meant}?")
     if base:
-        for own, inherited in ((card.capabilities, base.capabilities), (card, base)):
-            given = {field.name for field, _ in own.ListFields()}
-            for field, value in inherited.ListFields():
-                if field.name not in given:
-                    own.MergeFrom(type(own)(**{field.name: value}))
+        _inherit(card.capabilities, base.capabilities)
+        _inherit(card, base)
     if not card.name:
         raise e.SetupError(f"{path}: name: is required")
     if not card.capabilities.HasField("streaming"):

@@ -12,7 +12,9 @@ from aiohttp.http_exceptions import ContentEncodingError
 from yarl import URL
 
 from a2a_grpc import errors as e
+from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call, extensions_in
+from a2a_grpc.validation import check_body
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.failures import read_error
 from a2a_grpc_bridge.sse import EventParser
@@ -34,6 +36,8 @@ class NotSentError(e.UnavailableError):
 class HttpPeer:
     def __init__(self, limit: int, tls: ssl.SSLContext | None = None, follow: bool = False) -> None:
         self._limit = limit
+        # A task holds its request, often twice, and more besides.
+        self._room = Limits(max_message_size=4 * limit)
         self._follow = follow
         self._responses: WeakSet[aiohttp.ClientResponse] = WeakSet()
         self._session = aiohttp.ClientSession(
@@ -68,6 +72,10 @@ class HttpPeer:
             url = target
         raise e.InvalidAgentResponseError("the agent's redirects lead nowhere")
 
+    def _loads(self, data: bytes) -> Any:
+        check_body(data, self._room)
+        return codec.loads(data)
+
     async def _read(self, response: aiohttp.ClientResponse) -> Any:
         """The JSON of a whole reply. A failed reply that holds none raises what its status means."""
         limit = self._limit if response.ok else min(self._limit, _MAX_ERROR_SIZE)
@@ -80,7 +88,7 @@ class HttpPeer:
         if size > limit and response.ok:
             raise e.ResourceExhaustedError.past("max_message_size", limit, "the agent's reply is too large")
         try:
-            body = codec.loads(b"".join(chunks) or (b"{}" if response.ok else b""))
+            body = self._loads(b"".join(chunks) or (b"{}" if response.ok else b""))
         except ValueError:
             if response.ok:
                 raise e.InvalidAgentResponseError(f"the agent's reply is not JSON ({response.content_type})") from None
@@ -116,7 +124,7 @@ class HttpPeer:
         while chunk := await response.content.read(_READ_SIZE):
             for data in parser.feed(chunk):
                 try:
-                    event = codec.loads(data)
+                    event = self._loads(data)
                 except ValueError:
                     if data.strip() in (b"", b"[DONE]"):
                         continue
