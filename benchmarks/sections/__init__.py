@@ -1,0 +1,16 @@
+"""Each section is a function from a plan to figures. Its name is also its marker in the page."""
+
+from collections.abc import Awaitable, Callable
+
+from benchmarks.load import Plan
+from benchmarks.report import Figures
+from benchmarks.sections.costs import bridge, calls, events, latency, long
+from benchmarks.sections.payloads import payloads
+from benchmarks.sections.startup import startup
+from benchmarks.sections.stores import replicas, soak, stored
+from benchmarks.sections.streams import idle, readers
+
+SECTIONS: dict[str, Callable[[Plan], Awaitable[Figures]]] = {
+    section.__name__: section
+    for section in (calls, events, long, bridge, latency, payloads, idle, readers, stored, soak, replicas, startup)
+}

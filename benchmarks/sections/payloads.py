@@ -1,0 +1,63 @@
+"""Large messages: what they cost, and how long they keep the server from everyone else."""
+
+import asyncio
+import random
+import statistics
+import time
+
+import aiohttp
+from google.protobuf.json_format import ParseDict
+
+from a2a_grpc import types as t
+from benchmarks.load import GRPC, JSONRPC, Load, Plan, cpu, echo
+from benchmarks.report import Figures, Row
+from benchmarks.servers import SDK, SQLITE, named
+
+
+def _records(count: int) -> t.Part:
+    """Each is 100 bytes of JSON."""
+    rows = [
+        {"id": 10_000 + n, "name": f"product number {n:010d}", "price": 10.25, "tags": ["new", "sale"], "stocked": True}
+        for n in range(count)
+    ]
+    return ParseDict({"data": {"rows": rows}}, t.Part())
+
+
+async def _longest_wait(load: Load) -> float:
+    """The slowest of the trivial requests that are made, one after another, for the length of one call."""
+    async with aiohttp.ClientSession() as session:
+
+        async def knock() -> float:
+            began = time.perf_counter()
+            async with session.get(f"{load.server.url}/healthz") as response:  # The SDK's 404 is as good.
+                await response.read()
+            return time.perf_counter() - began
+
+        await knock()
+        longest, call = 0.0, asyncio.create_task(load.run(1))
+        while not call.done():
+            longest = max(longest, await knock())
+        await call
+    return longest
+
+
+async def payloads(plan: Plan) -> Figures:
+    """Echoing a large part"""
+    parts = {
+        "100 KB of data": _records(plan.count(1000)),
+        "10 MB file": t.Part(raw=random.Random(0).randbytes(plan.count(10_000_000))),
+    }
+    rows: list[Row] = []
+    async with named(SQLITE, SDK) as servers:
+        for label, part in parts.items():
+            for way in GRPC, JSONRPC:
+                loads = {name: await echo(server, way, 1, part) for name, server in servers.items()}
+                rounds = [
+                    {name: (await load.run(1), await _longest_wait(load)) for name, load in loads.items()}
+                    for _ in range(min(plan.rounds, 3))
+                ]
+                for name in loads:
+                    samples, waits = zip(*(each[name] for each in rounds), strict=True)
+                    taken = statistics.median(sample.latencies[0] for sample in samples)
+                    rows.append((label, way, name, cpu(samples) * 1e3, taken * 1e3, statistics.median(waits) * 1e3))
+    return Figures(("Part", "Transport", "Server", "CPU, ms", "Call, ms", "Event loop held, ms"), rows)

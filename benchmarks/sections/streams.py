@@ -1,0 +1,97 @@
+"""Many streams at once: idle ones, and readers of one task."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import Any
+
+import aiohttp
+
+from a2a_grpc import types as t
+from a2a_grpc.service import SEND, STREAM, SUBSCRIBE
+from benchmarks.calls import check_chunks, expect, message
+from benchmarks.load import AT_ONCE, GRPC, JSON_HEADERS, JSONRPC, Plan, echo, json_body
+from benchmarks.report import Figures, Row, Target
+from benchmarks.servers import COMMANDS, FLOOR, SDK, SQLITE, Server, started
+
+IsOpen = Callable[[], bool]
+
+
+async def _grpc_stream(server: Server, _: aiohttp.ClientSession) -> IsOpen:
+    call = server.call(STREAM, message("slow"))
+    expect((await call.read()).HasField("task"), "the stream did not begin with a task")
+    return lambda: not call.done()
+
+
+async def _sse_stream(server: Server, session: aiohttp.ClientSession) -> IsOpen:
+    response = await session.post(server.url, data=json_body(STREAM, message("slow")), headers=JSON_HEADERS)
+    expect(b'"task"' in await response.content.readuntil(b"\n\n"), "the stream did not begin with a task")
+    return lambda: not response.closed
+
+
+async def _many(count: int, begin: Callable[..., Awaitable[Any]], *arguments: Any) -> list[Any]:
+    opened: list[Any] = []
+    while left := count - len(opened):
+        opened += await asyncio.gather(*(begin(*arguments) for _ in range(min(left, AT_ONCE))))
+    return opened
+
+
+async def idle(plan: Plan) -> Figures:
+    """Streams on tasks that work in silence"""
+    many, fewer = plan.count(10_000), plan.count(2000)
+    cases = [(SQLITE, GRPC, many), (SQLITE, JSONRPC, many), (SDK, GRPC, fewer), (FLOOR, GRPC, many)]
+    async with AsyncExitStack() as stack:
+        servers = await stack.enter_async_context(started(*(COMMANDS[name] for name, _, _ in cases)))
+        unlimited = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
+        session = await stack.enter_async_context(unlimited)
+        streams, sizes = [], []
+        for server, (_, way, count) in zip(servers, cases, strict=True):
+            await (await echo(server, way)).run(AT_ONCE)
+            before = server.kib()
+            streams += await _many(count, _grpc_stream if way == GRPC else _sse_stream, server, session)
+            sizes.append((server.kib() - before) / count)
+        await asyncio.sleep(plan.seconds)
+        window, used = 30 * plan.seconds, [server.cpu() for server in servers]
+        await asyncio.sleep(window)
+        shares = [(server.cpu() - before) / window * 100 for server, before in zip(servers, used, strict=True)]
+        expect(all(is_open() for is_open in streams), "some idle streams were closed")
+    return Figures(
+        ("Server", "Transport", "Streams", "KiB for each", "% of a core in all"),
+        [(*case, size, share) for case, size, share in zip(cases, sizes, shares, strict=True)],
+        {Target.IDLE_MEMORY: sizes[0], Target.IDLE_CPU: shares[0]},
+    )
+
+
+async def subscribe(server: Server, task_id: str) -> Any:
+    """A stream of the task's updates, once the server has attached it."""
+    call = server.call(SUBSCRIBE, t.SubscribeToTaskRequest(id=task_id))
+    expect((await call.read()).task.id == task_id, "the subscription did not begin with its task")
+    return call
+
+
+async def _rest(call: Any) -> list[t.StreamResponse]:
+    events = []
+    while event := await call.read():
+        events.append(event)
+    return events
+
+
+async def readers(plan: Plan) -> Figures:
+    """Many readers of one task"""
+    count = 50
+    rows: list[Row] = []
+    async with started(COMMANDS[SQLITE]) as (server,):
+        for audience in map(plan.count, (10, 100, 1000)):
+            task = (await server.call(SEND, message("ask"))).task
+            calls = await _many(audience, subscribe, server, task.id)
+            used, began = server.cpu(), time.perf_counter()
+            _, *heard = await asyncio.gather(
+                server.call(SEND, message(f"chunks {count}", task_id=task.id)), *map(_rest, calls)
+            )
+            used, taken = server.cpu() - used, time.perf_counter() - began
+            for events in heard:
+                check_chunks(count, events)
+            delivered = sum(map(len, heard))
+            rows.append((f"{audience:,}", delivered, used / delivered * 1e6, taken * 1e3))
+    return Figures(("Readers", "Events delivered", "CPU for each, µs", "Until the last has all, ms"), rows)

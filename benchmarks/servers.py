@@ -1,0 +1,84 @@
+"""Starts the servers under test, and reads their CPU time and memory from the kernel."""
+
+import re
+import sys
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from a2a_grpc.service import AnyOperation
+from benchmarks.calls import SERVICE
+from tests.support.processes import ANY_PORTS, BIN, ROOT, Process
+
+Command = Sequence[object]
+CLI = BIN / "a2a-grpc"
+
+
+def ours(store: str | None = None) -> Command:
+    """With no store named, this is the shipped one: a SQLite file in the working directory."""
+    return CLI, "serve", "--demo", *ANY_PORTS, *(("--store", store) if store else ())
+
+
+def peer(name: str, *arguments: str) -> Command:
+    return sys.executable, "-m", f"benchmarks.peers.{name}", *arguments
+
+
+MEMORY, SQLITE = "a2a-grpc, memory", "a2a-grpc, SQLite"
+SDK, SDK_SQLITE, LEGACY = "SDK, memory", "SDK, SQLite", "SDK's legacy handler, memory"
+FLOOR = "Floor"
+COMMANDS = {
+    MEMORY: ours("memory"),
+    SQLITE: ours(),
+    SDK: peer("sdk_server", "default", "memory"),
+    SDK_SQLITE: peer("sdk_server", "default", "sqlite"),
+    LEGACY: peer("sdk_server", "legacy", "memory"),
+    "SDK's legacy handler, SQLite": peer("sdk_server", "legacy", "sqlite"),
+    FLOOR: peer("floor"),
+}
+
+
+class Server:
+    def __init__(self, process: Process) -> None:
+        self.pid = process.popen.pid
+        self.grpc, self.url = process.wait_until(
+            lambda: re.search(r"gRPC +(\S+)\nHTTP +(\S+)\n", process.output)
+        ).groups()
+        self.channel = grpc.aio.insecure_channel(
+            self.grpc, [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+        )
+
+    def call(self, operation: AnyOperation, request: Any) -> Any:
+        """A gRPC call, to await or to iterate."""
+        kind: Any = self.channel.unary_stream if operation.streaming else self.channel.unary_unary
+        method = kind(f"/{SERVICE}/{operation.name}", type(request).SerializeToString, operation.response.FromString)
+        return method(request, metadata=[("a2a-version", "1.0")], timeout=600)
+
+    def cpu(self) -> float:
+        """Seconds used by all threads. The clock's id is what Linux's `clock_getcpuclockid` gives."""
+        return time.clock_gettime(~self.pid << 3 | 2)
+
+    def kib(self) -> int:
+        """Resident memory."""
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmRSS:")[2].split()[0])
+
+
+@asynccontextmanager
+async def started(*commands: Command) -> AsyncIterator[list[Server]]:
+    """Fresh processes, each in an empty directory of its own."""
+    async with AsyncExitStack() as stack:
+        environment = {"PYTHONPATH": f"{ROOT}:{ROOT / 'bridge'}"}
+        processes = [stack.enter_context(Process(command, environment)) for command in commands]
+        servers = [Server(process) for process in processes]
+        for server in servers:
+            await stack.enter_async_context(server.channel)
+        yield servers
+
+
+@asynccontextmanager
+async def named(*names: str) -> AsyncIterator[dict[str, Server]]:
+    async with started(*(COMMANDS[name] for name in names)) as servers:
+        yield dict(zip(names, servers, strict=True))
