@@ -138,7 +138,7 @@ class Webhooks:
             async with self._session.post(url, data=body, headers=headers, allow_redirects=False) as response:
                 problem = "" if 200 <= response.status < 300 else f"HTTP {response.status}"
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            problem = type(getattr(error, "os_error", error)).__name__  # Its text holds the URL, which may be a secret.
+            problem = type(error.__cause__ or error).__name__  # Its text holds the URL, which may be a secret.
         if problem:
             logger.info("a webhook attempt failed: %s", problem, extra={"task_id": config.task_id})
         self.on_attempt(not problem)

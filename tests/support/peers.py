@@ -66,7 +66,7 @@ class RealAgent(Process):
     def __init__(self, name, port=None):
         self.name, self.port = name, port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        script = ROOT / "tests/agents" / name
+        script = ROOT / "tests/agents" / ("sdk0" if name.startswith("sdk0") else name)  # 0.2 and 0.3 share one.
         command = node_command(f"{script}.mjs") if name == "js1" else [python_with(name), "-P", f"{script}.py"]
         super().__init__([*command, self.port], env=OFFLINE)
         self.wait_for_port(self.port)
