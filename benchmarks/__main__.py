@@ -46,13 +46,14 @@ def main() -> None:
         parser.error(f"there is no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
     if options.page and not options.page.is_file():
         parser.error(f"{options.page} is not a file")
+    plan = QUICK if options.quick else Plan()
     path = options.page or (None if options.quick else ROOT / "docs/benchmarks.md")
     for name in [name for name in os.environ if name.startswith("A2A_GRPC_")]:
         del os.environ[name]  # The servers run on their shipped defaults.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        uvloop.run(measure(options.sections or list(SECTIONS), QUICK if options.quick else Plan(), path and Page(path)))
+        uvloop.run(measure(options.sections or list(SECTIONS), plan, Page(path) if path else None))
     except BenchmarkError as error:
         sys.exit(f"error: {error}")
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-_WIDTH, _LEFT, _SPAN, _TOP, _STEP = 860, 400, 390, 76, 36
+_WIDTH, _LEFT, _SPAN, _TOP, _STEP = 940, 420, 370, 76, 36
 _INK, _FAINT, _BAR = "#1f2328", "#59636e", "#4c9be8"
 
 
@@ -30,7 +30,7 @@ def draw(bars: Sequence[tuple[str, float, float]]) -> str:
             _text(_LEFT - 12, y + 19, label, 'text-anchor="end"'),
             f'<rect x="{_LEFT}" y="{y + 4}" width="{measured * scale:.1f}" height="20" fill="{_BAR}"/>',
             _mark(_LEFT + target * scale, y),
-            _text(_LEFT + max(measured, target) * scale + 8, y + 19, f"{measured:.1f}x", 'font-weight="bold"'),
+            _text(_LEFT + max(measured, target) * scale + 8, y + 19, f"{measured:.1f}x (target {target}x)"),
         ]
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" viewBox="0 0 {_WIDTH} {height}" '

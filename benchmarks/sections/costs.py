@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from benchmarks import load
 from benchmarks.load import AT_ONCE, GRPC, JSONRPC, Plan, chunks, cpu, echo, interleave, ratio, take_turns
-from benchmarks.report import Figures, Target
+from benchmarks.report import Figures, Row, Target
 from benchmarks.servers import (
     CLI,
     COMMANDS,
@@ -103,7 +103,7 @@ async def bridge(plan: Plan) -> Figures:
         loads |= {(name, "event"): await chunks(server, count) for name, server in bridges.items()}
         got = await interleave(loads, plan)
     direct = load.latency(got["direct", "alone"])
-    rows = [("None: JSON-RPC to the agent", "", "", *direct, "")]
+    rows: list[Row] = [("None: JSON-RPC to the agent", "", "", *direct, "")]
     for name in bridges:
         median, slowest = load.latency(got[name, "alone"])
         costs = cpu(got[name, "call"]) * 1e6, cpu(got[name, "event"]) / count * 1e6
