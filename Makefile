@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The tests start hundreds of interpreters, which would each compile every import anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint generate bench
 

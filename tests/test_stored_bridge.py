@@ -243,8 +243,11 @@ async def test_a_turn_that_died_with_its_stream_fails_here_and_is_canceled_there
 @both
 async def test_an_immediate_answer_is_picked_up_even_where_streams_are_fatal(gated, store, monkeypatch):
     async with doomed(gated.url, store) as calls:
-        task = await calls.start("slow", task=await calls.send("ask"))
+        first = upstream_id(store, asked := await calls.send("ask"))
+        task = await calls.start("slow", task=asked)
         await eventually(gated.is_slow)
+        if gated.name == "fasta2":  # It begins a new task, which can be picked up once its id is stored.
+            await eventually(lambda: upstream_id(store, task) != first)
     monkeypatch.setattr(relay, "_PATIENCE", 2)
     async with bridge(gated.url, store) as calls:
         await asyncio.sleep(3)  # Silence is no reason to give this one up.

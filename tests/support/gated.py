@@ -1,7 +1,7 @@
 """A real agent whose `slow` lasts until the test says so."""
 
-from tests.support.peers import OFFLINE, python_with
-from tests.support.processes import ROOT, Process, free_port
+from tests.support.peers import OFFLINE, agent_script, python_with
+from tests.support.processes import Process, free_port
 
 LAUNCHER = """
 import asyncio, os, runpy, sys
@@ -24,7 +24,7 @@ class GatedAgent(Process):
     def __init__(self, name, gate, port=None):
         self.name, self.port, self._gate = name, port or free_port(), gate
         self.url = f"http://127.0.0.1:{self.port}"
-        script = ROOT / "tests/agents" / f"{name}.py"
+        script = agent_script(name)
         super().__init__([python_with(name), "-P", "-c", LAUNCHER, script, self.port, gate], env=OFFLINE)
         self.wait_for_port(self.port)
 

@@ -60,13 +60,17 @@ def node_command(script):
     return [need("node"), shutil.copy(script, _built("node", NODE_PACKAGES, [install]))]
 
 
+def agent_script(name):
+    return ROOT / "tests/agents" / {"sdk02": "sdk0.py", "sdk03": "sdk0.py", "js1": "js1.mjs"}.get(name, f"{name}.py")
+
+
 class RealAgent(Process):
     """One of tests/agents. It acts on `ask`, `slow`, `chunks` (a, b, c) and `fail`, and echoes the rest."""
 
     def __init__(self, name, port=None):
         self.name, self.port = name, port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        script = ROOT / "tests/agents" / ("sdk0" if name.startswith("sdk0") else name)  # 0.2 and 0.3 share one.
-        command = node_command(f"{script}.mjs") if name == "js1" else [python_with(name), "-P", f"{script}.py"]
+        script = agent_script(name)
+        command = node_command(script) if name == "js1" else [python_with(name), "-P", script]
         super().__init__([*command, self.port], env=OFFLINE)
         self.wait_for_port(self.port)
