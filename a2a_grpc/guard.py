@@ -78,7 +78,8 @@ class Guarded(Dispatcher):
         return who
 
     async def unary(self, operation: AnyOperation, request: Any, call: Call) -> Any:
-        await self.identify(call)
+        if self._authenticate:
+            await self.identify(call)
         self._admit(operation, request, call)
         return await operation.on(self._service, request, call)
 

@@ -37,9 +37,20 @@ class FieldError(ValueError):
         return f"{self.path}: {self.problem}" if self.path else self.problem
 
 
+# Drawn in bulk, because each call to the system hands the interpreter over to gRPC's thread and back.
+_random: list[str] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.clear)
+
+
 def new_id() -> str:
     """A version 7 UUID. Ids that rise with time keep a store's indexes cheap to append to."""
-    now, rest = f"{time.time_ns() // 1_000_000:012x}", os.urandom(9).hex()
+    try:
+        rest = _random.pop()
+    except IndexError:
+        rest, *others = os.urandom(9 * 256).hex(" ", 9).split()
+        _random.extend(others)
+    now = f"{time.time_ns() // 1_000_000:012x}"
     return f"{now[:8]}-{now[8:]}-7{rest[:3]}-a{rest[3:6]}-{rest[6:]}"
 
 

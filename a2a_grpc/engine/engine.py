@@ -62,7 +62,7 @@ class Engine:
 
     async def send_message(self, request: t.SendMessageRequest, call: Call) -> t.SendMessageResponse:
         self._agent.admit(call, request.message)
-        configuration = request.configuration
+        configuration, response = request.configuration, t.SendMessageResponse()
         try:
             log, turn, task, _ = await self._intake.begin(request, call, configuration.return_immediately)
             if task is None:
@@ -71,7 +71,9 @@ class Engine:
                     return t.SendMessageResponse(message=turn._reply)
         except Replied as replied:
             return t.SendMessageResponse(message=replied.message)
-        return t.SendMessageResponse(task=cut_history(task, configuration))
+        response.task.CopyFrom(task)
+        cut_history(response.task, configuration)
+        return response
 
     async def send_streaming_message(self, request: t.SendMessageRequest, call: Call) -> Stream:
         self._agent.admit(call, request.message, streaming=True)
@@ -133,11 +135,12 @@ class Engine:
         return await self._agent.extended(request, call)
 
     async def _stopped(self, log: TaskLog) -> t.Task:
+        """The task once its turn is over and stored. It may be the log's own, so it is for copying at once."""
         while True:
             try:
                 while log.fold.state in RUNNING:
                     await log.changed()
-                return (await log.snapshot())[0]
+                return log.fold.task if log.visible == log.version else (await log.snapshot())[0]
             except Conflict:
                 log = await self._logs.open(log.key)
 

@@ -39,10 +39,11 @@ def check_move(old: State, new: State) -> None:
 class Fold:
     """A task built up from its events, at a cost that does not grow with the task."""
 
-    __slots__ = ("_artifacts", "answered", "state", "task")
+    __slots__ = ("_artifacts", "answered", "ids", "state", "task")
 
     def __init__(self, task: t.Task) -> None:
         self.task = task
+        self.ids = task.id, task.context_id
         self.state = task.status.state
         self.answered: t.TaskStatus | None = None
         """The status that the caller's latest message was an answer to."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -42,9 +43,41 @@ from a2a_grpc.values import FieldError
 Context = grpc.aio.ServicerContext[Any, Any]
 
 
+@lru_cache(maxsize=1024)
+def _host_of(peer: str) -> str:
+    return unquote(peer.partition(":")[2].rpartition(":")[0]).strip("[]")
+
+
 async def _abort(context: Context, error: A2AError) -> None:
     with suppress(grpc.aio.InternalError):  # gRPC has ended the call itself, as it does for a large message.
         await context.abort(*to_status(error))
+
+
+class _Arrivals:
+    """Refuses requests that come too slowly. One sweep is much cheaper than a timer for each call."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._due: dict[Any, float] = {}
+
+    async def read(self, context: Context) -> object:
+        task: Any = asyncio.current_task()
+        self._due[task] = time.monotonic() + self._timeout
+        try:
+            return await context.read()
+        except asyncio.CancelledError:
+            if task in self._due or task.uncancel():
+                raise
+            raise ResourceExhaustedError.past("request_timeout", self._timeout, "the request came too slowly") from None
+        finally:
+            self._due.pop(task, None)
+
+    async def sweep(self) -> None:
+        while True:
+            await asyncio.sleep(min(self._timeout, 1))
+            for task in [task for task, due in self._due.items() if due < time.monotonic()]:
+                del self._due[task]
+                task.cancel()
 
 
 @dataclass(frozen=True)
@@ -70,10 +103,8 @@ class _Handler:
             extensions=extensions_in(headers),
             version=self.version,
             transport="grpc",
-            peer=context.peer().partition(":")[2].rpartition(":")[0],
+            peer=_host_of(context.peer()),
         )
-        if "%" in call.peer:
-            call.peer = unquote(call.peer).strip("[]")
         if server.secure:
             for pem in context.auth_context().get("x509_pem_cert", ()):
                 call.certificate = ssl.PEM_cert_to_DER_cert(pem.decode())
@@ -89,18 +120,13 @@ class _Handler:
         # The service's name gives the version, so a caller may leave the header out.
         if (asked := call.headers.get("a2a-version")) and asked != self.version:
             check_version(asked, self.version)
-        timeout = self.server.limits.request_timeout
+        if not isinstance(data := await self.server.arrivals.read(context), bytes):
+            raise InvalidParamsError("the call carried no request")
         try:
-            async with asyncio.timeout(timeout):
-                data = await context.read()
-            if not isinstance(data, bytes):
-                raise InvalidParamsError("the call carried no request")
             request = self.request.FromString(data)
             if self.version == "0.3":
                 request = v03.translate(request, self.operation.request(), self._file_bytes(call))
                 request.tenant = call.headers.get("a2a-tenant", "")
-        except TimeoutError:
-            raise ResourceExhaustedError.past("request_timeout", timeout, "the request came too slowly") from None
         except DecodeError:
             problem = f"the request is not a valid {self.request.__name__}, or is nested too deeply"
             raise InvalidParamsError(problem) from None
@@ -178,7 +204,7 @@ class GrpcServer:
         """`on_unread` hears of requests that are refused before the service sees them."""
         self.on_unread = on_unread
         self.service = service
-        self.limits = limits
+        self.arrivals = _Arrivals(limits.request_timeout)
         self.identify = identify
         self.card = card
         self.file_bytes = file_bytes
@@ -187,6 +213,7 @@ class GrpcServer:
         self._server = grpc.aio.server(
             options=[
                 ("grpc.so_reuseport", 0),
+                ("grpc.enable_channelz", 0),  # Its counters cost every call, and we do not serve them.
                 ("grpc.max_receive_message_length", limits.max_message_size),
                 ("grpc.max_metadata_size", 64 * 1024),
                 # By default, calls beyond a thousand waiting for the event loop are canceled.
@@ -227,6 +254,7 @@ class GrpcServer:
             raise SetupError(f"cannot listen for gRPC on {address}; choose another address with --grpc") from None
         await self.set_serving(True)
         await self._server.start()
+        self._sweeping = asyncio.create_task(self.arrivals.sweep())
         return port
 
     async def set_serving(self, serving: bool, name: str | None = None) -> None:
@@ -236,4 +264,5 @@ class GrpcServer:
             await self._health.set(service, status)
 
     async def stop(self, grace: float) -> None:
+        self._sweeping.cancel()
         await self._server.stop(grace)

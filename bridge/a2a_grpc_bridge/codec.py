@@ -37,7 +37,7 @@ _ALWAYS: dict[type, Json] = {
 def loads(data: bytes | bytearray) -> Any:
     """Parses JSON with every integer exact. Raises `ValueError`."""
     data = data[3:] if data.startswith(BOM_UTF8) else data
-    if b"0" * 19 not in data.translate(_DIGITS):
+    if data.translate(_DIGITS).find(b"0" * 19) < 0:
         return orjson.loads(data)
     # orjson rounds integers beyond 64 bits, or refuses them. Here it only checks what `json` would let by.
     orjson.loads(re.sub(rb"([0-9]{300})[0-9]+", rb"\1", data) if b"0" * 301 in data.translate(_DIGITS) else data)
@@ -155,7 +155,6 @@ def _enum_reader(field: Any) -> Callable[[Any, bool], int]:
 
 
 _SCALARS: dict[int, Callable[[Any, bool], Any]] = {
-    FieldDescriptor.TYPE_STRING: _read_string,
     FieldDescriptor.TYPE_BOOL: _read_bool,
     FieldDescriptor.TYPE_INT32: _read_int,
     FieldDescriptor.TYPE_BYTES: _read_bytes,
@@ -166,10 +165,6 @@ _WELL_KNOWN: dict[str, tuple[Callable[[Any], Any], _Fill]] = {
     "Value": (read_value, fill_value),
     "Timestamp": (_write_time, _fill_time),
 }
-_NESTED: tuple[Callable[[Any], Any], _Fill] = (
-    encode,
-    lambda message, data, exact: decode(data, message, exact),
-)
 
 
 def _map_value(field: Any) -> Any:
@@ -183,7 +178,7 @@ def _encoder(field: Any) -> Callable[[Any], Any] | None:
     if is_repeated(field):
         return (lambda items: [encode(item) for item in items]) if field.message_type else list
     if field.message_type:
-        return _WELL_KNOWN.get(field.message_type.name, _NESTED)[0]
+        return _WELL_KNOWN.get(field.message_type.name, (encode,))[0]
     if field.enum_type:
         names = {value.number: value.name for value in field.enum_type.values}
         return lambda number: names.get(number, number)
@@ -214,16 +209,27 @@ def _collection_decoder(field: Any) -> _Fill:
     return fill
 
 
+def _single_decoder(field: Any) -> _Fill:
+    name, kind = field.name, field.message_type
+
+    def string(message: Any, value: Any, _: bool) -> None:  # By far the commonest, so it takes one call.
+        if type(value) is not str:
+            raise FieldError("must be a string")
+        setattr(message, name, value)
+
+    if kind and kind.name in _WELL_KNOWN:
+        fill = _WELL_KNOWN[kind.name][1]
+        return lambda message, value, exact: fill(getattr(message, name), value, exact)
+    if kind:
+        return lambda message, value, exact: decode(value, getattr(message, name), exact)
+    if field.type == FieldDescriptor.TYPE_STRING:
+        return string
+    read = _enum_reader(field) if field.enum_type else _SCALARS[field.type]
+    return lambda message, value, exact: setattr(message, name, read(value, exact))
+
+
 def _decoder(field: Any) -> _Fill:
-    if is_repeated(field):
-        return _collection_decoder(field)
-    name = field.name
-    if field.message_type:
-        fill = _WELL_KNOWN.get(field.message_type.name, _NESTED)[1]
-        plain: _Fill = lambda message, value, exact: fill(getattr(message, name), value, exact)  # noqa: E731
-    else:
-        read = _enum_reader(field) if field.enum_type else _SCALARS[field.type]
-        plain = lambda message, value, exact: setattr(message, name, read(value, exact))  # noqa: E731
+    plain = _collection_decoder(field) if is_repeated(field) else _single_decoder(field)
     if not field.containing_oneof or len(field.containing_oneof.fields) == 1:
         return plain
     oneof = field.containing_oneof.name

@@ -163,6 +163,7 @@ def serve_until_stopped(agent: Any, settings: Settings, on_ready: Callable[[Serv
                 loop.add_signal_handler(number, begin_stopping)
         async with _listening(agent, settings) as server:
             gc.freeze()  # What is loaded by now lives for good, and need not be scanned again.
+            gc.set_threshold(20_000)  # At the default of 700, the objects of calls in flight are scanned over and over.
             on_ready(server)
             await stop.wait()
             logger.info("stopping; running turns have %g s to finish", settings.grace)

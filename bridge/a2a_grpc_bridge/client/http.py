@@ -3,7 +3,6 @@
 import asyncio
 import ssl
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
 from typing import Any
 from weakref import WeakSet
 
@@ -27,6 +26,7 @@ _NO_DEADLINE = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
 _MAX_ERROR_SIZE = 1024 * 1024
 # However much a compressed reply inflates to, it is taken in pieces of this size.
 _READ_SIZE = 256 * 1024
+_NOTHING = object()
 
 
 class NotSentError(e.UnavailableError):
@@ -72,10 +72,6 @@ class HttpPeer:
             url = target
         raise e.InvalidAgentResponseError("the agent's redirects lead nowhere")
 
-    def _loads(self, data: bytes) -> Any:
-        check_body(data, self._room)
-        return codec.loads(data)
-
     async def _read(self, response: aiohttp.ClientResponse) -> Any:
         """The JSON of a whole reply. A failed reply that holds none raises what its status means."""
         limit = self._limit if response.ok else min(self._limit, _MAX_ERROR_SIZE)
@@ -87,8 +83,9 @@ class HttpPeer:
                 size += len(chunks[-1])
         if size > limit and response.ok:
             raise e.ResourceExhaustedError.past("max_message_size", limit, "the agent's reply is too large")
+        check_body(data := b"".join(chunks), self._room)
         try:
-            body = self._loads(b"".join(chunks) or (b"{}" if response.ok else b""))
+            body = codec.loads(data or (b"{}" if response.ok else b""))
         except ValueError:
             if response.ok:
                 raise e.InvalidAgentResponseError(f"the agent's reply is not JSON ({response.content_type})") from None
@@ -113,27 +110,26 @@ class HttpPeer:
                 if not response.ok or response.content_type != "text/event-stream":
                     yield await self._read(response)
                     return
-                async with aclosing(self._parse(response)) as events:
-                    async for event in events:
-                        yield event
+                parser = EventParser(self._limit)
+                while chunk := await response.content.read(_READ_SIZE):
+                    for data in parser.feed(chunk):
+                        if (event := self._event(data)) is not _NOTHING:
+                            yield event
+                    if len(chunk) > 32_768:
+                        await asyncio.sleep(0)  # An agent that floods us must not hold the loop.
+                if parser.unfinished:
+                    raise e.InvalidAgentResponseError("the agent's stream ended in the middle of an event")
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise _typed(error) from None
 
-    async def _parse(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Any, None]:
-        parser = EventParser(self._limit)
-        while chunk := await response.content.read(_READ_SIZE):
-            for data in parser.feed(chunk):
-                try:
-                    event = self._loads(data)
-                except ValueError:
-                    if data.strip() in (b"", b"[DONE]"):
-                        continue
-                    raise e.InvalidAgentResponseError("an event from the agent is not JSON") from None
-                yield event
-            if len(chunk) > 32_768:
-                await asyncio.sleep(0)  # An agent that floods us must not hold the loop.
-        if parser.unfinished:
-            raise e.InvalidAgentResponseError("the agent's stream ended in the middle of an event")
+    def _event(self, data: bytes) -> Any:
+        try:
+            check_body(data, self._room)
+            return codec.loads(data)
+        except ValueError:
+            if data.strip() in (b"", b"[DONE]"):
+                return _NOTHING
+            raise e.InvalidAgentResponseError("an event from the agent is not JSON") from None
 
     async def close(self) -> None:
         for response in list(self._responses):

@@ -1,6 +1,7 @@
 """One ASGI request and its reply: bodies within a limit, and event streams with a heartbeat."""
 
 import asyncio
+import time
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
@@ -18,6 +19,11 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-store"),
     (b"x-accel-buffering", b"no"),
 ]
+
+
+def _next_beat() -> float:
+    """Streams beat in fifteen groups, since waking for each one alone costs several times as much."""
+    return HEARTBEAT - time.monotonic() % (HEARTBEAT / 15)
 
 
 def with_status(error: A2AError, http_status: int) -> A2AError:
@@ -119,7 +125,7 @@ class Exchange:
 
         pumping, leaving = asyncio.create_task(pump()), asyncio.create_task(leave())
         try:
-            while not (await asyncio.wait((pumping, leaving), timeout=HEARTBEAT, return_when="FIRST_COMPLETED"))[0]:
+            while not (await asyncio.wait((pumping, leaving), timeout=_next_beat(), return_when="FIRST_COMPLETED"))[0]:
                 await self.write(b": heartbeat\n\n")
             if pumping.done():
                 pumping.result()

@@ -100,13 +100,15 @@ class Tracker:
         update = getattr(event, kind)
         opening = [] if self.started else [self._open(self._assumed(update))]
         if kind == "artifact_update":
-            update.artifact.artifact_id = update.artifact.artifact_id or "artifact-0"
-            update.append = update.append and self.fold.artifact(update.artifact.artifact_id) is not None
-            if not update.artifact.parts:
-                update.artifact.parts.add(text="")
+            artifact = update.artifact
+            if self.fold.artifact(artifact.artifact_id) is None:
+                artifact.artifact_id = artifact.artifact_id or "artifact-0"
+                update.append = update.append and self.fold.artifact(artifact.artifact_id) is not None
+            if not artifact.parts:
+                artifact.parts.add(text="")
         elif update.status.HasField("message"):
             mend_message(update.status.message)
-        update.task_id, update.context_id = self.fold.task.id, self.fold.task.context_id
+        update.task_id, update.context_id = self.fold.ids
         return [*opening, self._tell(event)]
 
     def ending(self) -> t.StreamResponse | None:
