@@ -54,6 +54,8 @@ def python_names():
         if inspect.isclass(kind) and issubclass(kind, errors.A2AError):
             yield f"a2a_grpc.errors.{name} {kind.code} {kind.status} {kind.http_status} {kind.reason}"
     yield f"a2a_grpc.errors.{errors.SetupError.__name__}"
+    mounted = inspect.signature(a2a_grpc_bridge.asgi_app).return_annotation
+    yield from (f"a2a_grpc_bridge.asgi_app().{member}" for member in dir(mounted) if not member.startswith("_"))
 
 
 def commands(command, path):
