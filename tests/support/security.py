@@ -163,13 +163,15 @@ class Authority:
         return paths
 
     def issue_bare(self, name):
-        """As `issue`, with a common name and nothing else, which trustme cannot do."""
+        """As `issue`, with a common name and no other, which trustme cannot do."""
         certificate, key = self.issue(name)
         full = x509.load_pem_x509_certificate(certificate.read_bytes())
         subject = x509.Name.from_rfc4514_string(f"CN={name}")
         dates = full.not_valid_before_utc, full.not_valid_after_utc
         bare = x509.CertificateBuilder(full.issuer, subject, full.public_key(), 1, *dates)
         signer = serialization.load_pem_private_key(self._ca.private_key_pem.bytes(), None)
+        # Python 3.13 and later insist on this one extension.
+        bare = bare.add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False)
         certificate.write_bytes(bare.sign(signer, hashes.SHA256()).public_bytes(serialization.Encoding.PEM))
         return certificate, key
 
