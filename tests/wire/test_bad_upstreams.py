@@ -161,6 +161,15 @@ async def test_a_compressed_reply_within_the_limit_is_read(agent):
     assert (await agent.calls.send("hi")).context_id == "c" * 900
 
 
+async def test_a_small_reply_that_inflates_to_forty_megabytes_is_read_whole():
+    size = 40_000_000
+    async with Scripted().listening() as agent, running(agent.url, dialect="1.0") as bridge, client(bridge) as calls:
+        agent.dialect = "1.0"
+        reply = task_reply(agent, artifacts=[{"artifactId": "a", "parts": [{"text": "a" * size}]}])
+        agent.answer = [head(200, "application/json", GZIP), gzip.compress(reply)]
+        assert len((await calls.send("hi")).artifacts[0].parts[0].text) == size
+
+
 async def test_a_replys_large_integers_become_strings_with_a_warning_and_the_rest_is_kept(agent, caplog):
     kept = {"seats": 2, "edge": 2**53, "a": None, "b": {}, "c": []}
     large = {"id": 2**63 - 1, "wide": -(10**30) - 1, "vast": 10**400}
