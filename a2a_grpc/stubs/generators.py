@@ -16,7 +16,11 @@ EXE = ".exe" if os.name == "nt" else ""
 
 
 def python(job: Job) -> None:
-    pins = [f"grpcio-tools=={VERSIONS['grpcio_tools']}", f"mypy-protobuf=={VERSIONS['mypy_protobuf']}"]
+    pins = [
+        f"grpcio-tools=={VERSIONS['grpcio_tools']}",
+        f"mypy-protobuf=={VERSIONS['mypy_protobuf']}",
+        f"protobuf=={VERSIONS['mypy_protobuf_runtime']}",
+    ]
 
     def scripts(home: Path) -> Path:
         return Path(sysconfig.get_path("scripts", "venv", {"base": str(home)}))
@@ -25,16 +29,9 @@ def python(job: Job) -> None:
         if not importlib.util.find_spec("ensurepip"):
             raise SetupError("python stubs need Python's venv module: install python3-venv")
         job.run(sys.executable, "-m", "venv", home)
-        job.run(
-            scripts(home) / "python",
-            "-I",
-            "-m",
-            "pip",
-            "install",
-            "--no-compile",
-            "--only-binary=:all:",
-            *pins,
-        )
+        # protoc uses none of what grpcio-tools asks for, and mypy-protobuf needs a newer protobuf than that.
+        options = "--no-deps", "--no-compile", "--only-binary=:all:"
+        job.run(scripts(home) / "python", "-I", "-m", "pip", "install", *options, *pins)
 
     tools = scripts(job.generator([*pins, sys.version, sys.base_prefix], install))
 

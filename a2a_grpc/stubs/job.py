@@ -19,12 +19,19 @@ HERE = Path(__file__).parent
 # A wheel carries a copy of proto/; an editable install reads the checkout's.
 PROTO = HERE / "proto" if (HERE / "proto").is_dir() else HERE.parents[1] / "proto"
 
+# Generated Python needs a grpcio and a protobuf as new as its generator's. So each minor version of
+# Python has an old generator with wheels for it, and the stubs fit into projects that pin old runtimes.
+_GRPCIO_TOOLS, _PYTHON_PROTOBUF = {
+    **dict.fromkeys((11, 12, 13), ("1.71.0", "5.29.5")),
+    14: ("1.76.0", "6.31.1"),
+}.get(sys.version_info.minor, ("1.86.0", "7.35.1"))
+
 # Generators and the runtimes that their output needs. The tests build every project with these.
 VERSIONS = {
-    # Generated Python needs a protobuf as new as its generator's, so an older one suits more people.
-    "grpcio_tools": "1.76.0" if sys.version_info < (3, 15) else "1.86.0",
-    "python_protobuf": "6.31.1" if sys.version_info < (3, 15) else "7.35.1",
+    "grpcio_tools": _GRPCIO_TOOLS,
+    "python_protobuf": _PYTHON_PROTOBUF,
     "mypy_protobuf": "5.1.0",
+    "mypy_protobuf_runtime": "7.35.1",
     "go": "1.25.0",
     "go_grpc": "v1.84.0",
     "go_protobuf": "v1.36.12",

@@ -1,12 +1,14 @@
 import os
+import re
 import shlex
 import sys
+import tomllib
 
 import pytest
 
 from tests.stubs.support import PATIENT, check_example, follow, run, stubs
 from tests.support import docs
-from tests.support.processes import BIN
+from tests.support.processes import BIN, ROOT
 
 pytestmark = PATIENT
 
@@ -63,6 +65,14 @@ def test_a_03_project_with_a_dotted_name_runs_on_the_oldest_versions_of_its_mani
     run(BIN / "uv", *install, "--requirements", "pyproject.toml", ".", cwd=tmp_path)
     # -I keeps the project's folder off the path, so that the installed copy runs.
     check_example(run(python, "-I", "example.py", demo_server.grpc, cwd=tmp_path))
+
+
+def test_the_manifest_asks_for_the_runtimes_that_the_docs_give_for_this_python(tmp_path):
+    stubs("python", tmp_path)
+    needs = tomllib.loads((tmp_path / "pyproject.toml").read_text())["project"]["dependencies"]
+    rows = re.findall(r"^\| 3\.(\d+)[^|]*\| (\S+) \| (\S+) \|$", (ROOT / "docs/stubs.md").read_text(), re.M)
+    _, grpcio, protobuf = [row for row in rows if int(row[0]) <= sys.version_info.minor][-1]
+    assert {f"grpcio>={grpcio}", f"protobuf>={protobuf}"} <= set(needs)
 
 
 @pytest.mark.parametrize("imports", [IMPORTS, IMPORTS[::-1]], ids=["stubs first", "sdk first"])
