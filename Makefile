@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of interpreters, which would each compile every import anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint generate bench
+.PHONY: install demo test test-oldest lint generate bench
 
 install: .venv/installed
 
@@ -19,6 +19,13 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+test-oldest: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip compile --quiet --python .venv/oldest --extra all --resolution lowest-direct \
+		--output-file .venv/oldest/pins.txt pyproject.toml
+	$(BIN)/uv pip install --quiet --python .venv/oldest --requirements .venv/oldest/pins.txt --editable . --group test
+	PATH="$(CURDIR)/.venv/oldest/bin:$$PATH" pytest -n 3 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
