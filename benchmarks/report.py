@@ -30,8 +30,8 @@ class Target(Enum):
     LONG_MEMORY = "An event in a stream of 50,000, against one of 500: memory", 1.2, "x"
     LONG_SQLITE = "An event in a stream of 50,000, against one of 500: SQLite", 1.2, "x"
     LONG_POSTGRES = "An event in a stream of 50,000, against one of 500: PostgreSQL", 1.2, "x"
-    IDLE_MEMORY = "Memory for an idle stream, with 10,000 open", 40, " KiB"
-    IDLE_CPU = "CPU for 10,000 idle streams", 1, "% of a core"
+    IDLE_MEMORY = "Memory for an idle gRPC stream, with 10,000 open", 40, " KiB"
+    IDLE_CPU = "CPU for 10,000 idle gRPC streams", 1, "% of a core"
 
     def row(self, measured: float) -> Row:
         label, bound, unit = self.value

@@ -34,6 +34,7 @@ def artifact(text: str) -> t.Artifact:
 
 REPLY = t.SendMessageResponse(task=task(t.TASK_STATE_COMPLETED, artifact(TEXT)))
 REPLY_JSON = MessageToDict(REPLY)
+IDLE: set[Any] = set()
 
 
 @cache
@@ -64,12 +65,32 @@ async def stream(request: t.SendMessageRequest, context: Any) -> None:
         await asyncio.sleep(600)
 
 
+async def heartbeats() -> None:
+    while True:
+        await asyncio.sleep(15)
+        for send in list(IDLE):
+            await send({"type": "http.response.body", "body": b": heartbeat\n\n", "more_body": True})
+
+
+async def idle_stream(receive: Any, send: Any) -> None:
+    first = orjson.dumps({"jsonrpc": "2.0", "id": 1, "result": MessageToDict(script("slow")[0])})
+    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"text/event-stream")]})
+    await send({"type": "http.response.body", "body": b"data: %b\n\n" % first, "more_body": True})
+    IDLE.add(send)
+    await receive()  # Returns when the caller leaves.
+    IDLE.remove(send)
+
+
 async def asgi(scope: Any, receive: Any, send: Any) -> None:
     body, more = b"", True
     while more:
         piece = await receive()
         body, more = body + piece.get("body", b""), piece.get("more_body", False)
-    reply = orjson.dumps({"jsonrpc": "2.0", "id": orjson.loads(body)["id"], "result": REPLY_JSON})
+    request = orjson.loads(body)
+    if request["method"] == "SendStreamingMessage":
+        await idle_stream(receive, send)
+        return
+    reply = orjson.dumps({"jsonrpc": "2.0", "id": request["id"], "result": REPLY_JSON})
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": reply})
@@ -83,7 +104,9 @@ async def main() -> None:
     }
     server = grpc_server()
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, methods)])
+    beating = asyncio.create_task(heartbeats())
     await listen(server, asgi)
+    beating.cancel()
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
 from typing import Any
 
 import aiohttp
@@ -37,29 +36,33 @@ async def _many(count: int, begin: Callable[..., Awaitable[Any]], *arguments: An
     return opened
 
 
+async def _idle_cost(name: str, way: str, count: int, plan: Plan) -> tuple[float, float]:
+    """KiB for each stream, and the percentage of a core for all of them."""
+    async with (
+        started(COMMANDS[name]) as (server,),
+        aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()) as session,
+    ):
+        await (await echo(server, way)).run(AT_ONCE)
+        before = server.kib()
+        streams = await _many(count, _grpc_stream if way == GRPC else _sse_stream, server, session)
+        size = (server.kib() - before) / count
+        await asyncio.sleep(plan.seconds)
+        window, used = 30 * plan.seconds, server.cpu()
+        await asyncio.sleep(window)
+        share = (server.cpu() - used) / window * 100
+        expect(all(is_open() for is_open in streams), "some idle streams were closed")
+    return size, share
+
+
 async def idle(plan: Plan) -> Figures:
     """Streams on tasks that work in silence"""
     many, fewer = plan.count(10_000), plan.count(2000)
-    cases = [(SQLITE, GRPC, many), (SQLITE, JSONRPC, many), (SDK, GRPC, fewer), (FLOOR, GRPC, many)]
-    async with AsyncExitStack() as stack:
-        servers = await stack.enter_async_context(started(*(COMMANDS[name] for name, _, _ in cases)))
-        unlimited = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
-        session = await stack.enter_async_context(unlimited)
-        streams, sizes = [], []
-        for server, (_, way, count) in zip(servers, cases, strict=True):
-            await (await echo(server, way)).run(AT_ONCE)
-            before = server.kib()
-            streams += await _many(count, _grpc_stream if way == GRPC else _sse_stream, server, session)
-            sizes.append((server.kib() - before) / count)
-        await asyncio.sleep(plan.seconds)
-        window, used = 30 * plan.seconds, [server.cpu() for server in servers]
-        await asyncio.sleep(window)
-        shares = [(server.cpu() - before) / window * 100 for server, before in zip(servers, used, strict=True)]
-        expect(all(is_open() for is_open in streams), "some idle streams were closed")
+    cases = [(name, way, many) for name in (SQLITE, FLOOR) for way in (GRPC, JSONRPC)] + [(SDK, GRPC, fewer)]
+    costs = [await _idle_cost(*case, plan) for case in cases]
     return Figures(
         ("Server", "Transport", "Streams", "KiB for each", "% of a core in all"),
-        [(*case, size, share) for case, size, share in zip(cases, sizes, shares, strict=True)],
-        {Target.IDLE_MEMORY: sizes[0], Target.IDLE_CPU: shares[0]},
+        [(*case, *cost) for case, cost in zip(cases, costs, strict=True)],
+        {Target.IDLE_MEMORY: costs[0][0], Target.IDLE_CPU: costs[0][1]},
     )
 
 
