@@ -16,7 +16,7 @@ from a2a_grpc.values import digest
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.app.backend import Backend
 from a2a_grpc_bridge.app.routing import pick
-from a2a_grpc_bridge.client.card import complete_card
+from a2a_grpc_bridge.client.card import CARD_PATHS, complete_card
 from a2a_grpc_bridge.dialects.cards import card_down
 from a2a_grpc_bridge.hosts import host_name, ip_address
 from a2a_grpc_bridge.security.schemes import Authenticator, require
@@ -53,12 +53,6 @@ class Publisher(s.Dispatcher):
             from a2a_grpc_bridge.security.signing import Signer
 
             self._sign = Signer(settings.signing_key, settings.signing_key_id).sign
-        self._verifiers: dict[str, Callable[[codec.Json], codec.Json]] = {}
-        for name in backend.upstreams:
-            if paths := settings.agents.get(name, settings).trusted_keys:
-                from a2a_grpc_bridge.security.signing import TrustedKeys
-
-                self._verifiers[name] = TrustedKeys(paths).verify
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         if operation is s.EXTENDED_CARD:
@@ -70,7 +64,8 @@ class Publisher(s.Dispatcher):
     async def _extended(self, request: t.GetExtendedAgentCardRequest, call: s.Call) -> t.AgentCard:
         tenant = request.tenant
         card = await self._backend.service.get_extended_agent_card(request, call)
-        if verify := self._verifiers.get("") or self._verifiers.get(tenant):
+        upstreams = self._backend.upstreams
+        if upstreams and (verify := pick(upstreams, tenant).verify):
             card = codec.decode(verify(codec.encode(card)), t.AgentCard(), exact=False)
         return self._published(card, tenant, call.origin)
 
@@ -162,7 +157,7 @@ class Publisher(s.Dispatcher):
         agents = []
         for name in self._backend.cards:
             upstream = self._backend.upstreams.get(name)
-            url = f"{origin}/{name}".rstrip("/") + "/.well-known/agent-card.json"
+            url = f"{origin}/{name}".rstrip("/") + CARD_PATHS[0]
             agents.append({"name": name, "ready": not upstream or upstream.ready, "cardUrl": url})
             if not upstream or upstream.found:
                 agents[-1]["card"] = codec.encode(await self.card(name, origin))

@@ -64,6 +64,7 @@ class Upstream(s.Dispatcher):
         self.ready = False
         self.on_ready: Callable[[], object] = lambda: None
         """Called when `ready` changes."""
+        self.verify = target.verify
         self._discovery = Discovery(target, limits)
         self._limits = limits
         self._credentials = credentials
