@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import time
+from collections.abc import Iterable
 from typing import Any, Self
 
 from google.protobuf.struct_pb2 import Struct, Value
@@ -177,3 +178,11 @@ def fill_part(part: t.Part, content: object, exact: bool = False) -> None:
 
 def text_of(parts: Any, separator: str = "\n") -> str:
     return separator.join([part.text for part in parts if part.HasField("text")])
+
+
+def data_of(parts: Iterable[t.Part]) -> Any:
+    return next((read_value(part.data) for part in parts if part.HasField("data")), None)
+
+
+def files_of(parts: Iterable[t.Part]) -> list[t.Part]:
+    return [part for part in parts if part.WhichOneof("content") in ("raw", "url")]

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.log import TaskLog
+from a2a_grpc.engine.reading import Reader
 from a2a_grpc.engine.state import (
     END_MARKER,
     FINISHED,
@@ -18,21 +19,12 @@ from a2a_grpc.engine.state import (
 from a2a_grpc.errors import InvalidParamsError, ResourceExhaustedError
 from a2a_grpc.guard import require_scopes
 from a2a_grpc.service import Call, Caller
-from a2a_grpc.values import fill_part, fill_struct, new_id, read_struct, read_value, text_of
+from a2a_grpc.values import data_of, files_of, fill_part, fill_struct, new_id, read_struct, text_of
 
 # How far an executor may run ahead of the store. Waiting here also keeps a tight loop from starving the rest.
 _WINDOW = 128
 _LAST_CHUNK = t.StreamResponse(artifact_update=t.TaskArtifactUpdateEvent(last_chunk=True)).SerializeToString()
 Model = TypeVar("Model")
-
-
-class Host(Protocol):
-    """What a turn needs from the engine."""
-
-    max_task_size: int
-
-    async def read(self, owner: str, ids: list[str]) -> list[t.Task]: ...
-    async def context(self, owner: str, context_id: str, limit: int) -> list[t.Task]: ...
 
 
 class Turn:
@@ -43,7 +35,7 @@ class Turn:
     as `CancelledError`. Content is any mix of `str`, `bytes`, JSON values, pydantic models and `Part`s.
     """
 
-    def __init__(self, host: Host, log: TaskLog, request: t.SendMessageRequest, call: Call) -> None:
+    def __init__(self, reader: Reader, log: TaskLog, request: t.SendMessageRequest, call: Call) -> None:
         self.request = request
         """The whole request, with its configuration and metadata."""
         self.message = request.message
@@ -51,7 +43,7 @@ class Turn:
         self.task_id, self.context_id = self.message.task_id, self.message.context_id
         self.answering = log.fold.answered
         """The waiting status, with its question, that this message answers. None in a task's first turn."""
-        self._host = host
+        self._reader = reader
         self._log = log
         self._runner: asyncio.Task[None] | None = None
         self._ending: tuple[State, t.Message | None] | None = None
@@ -66,12 +58,12 @@ class Turn:
     @property
     def data(self) -> Any:
         """The message's first data part as plain Python, or None."""
-        return next((read_value(part.data) for part in self.message.parts if part.HasField("data")), None)
+        return data_of(self.message.parts)
 
     @property
     def files(self) -> list[t.Part]:
         """The parts that have `raw` bytes or a `url`."""
-        return [part for part in self.message.parts if part.WhichOneof("content") in ("raw", "url")]
+        return files_of(self.message.parts)
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -112,11 +104,11 @@ class Turn:
 
     async def referenced_tasks(self) -> list[t.Task]:
         """Those of the message's `reference_task_ids` that exist and are this caller's."""
-        return await self._host.read(self._log.key[0], list(dict.fromkeys(self.message.reference_task_ids)))
+        return await self._reader.read(self._log.key[0], list(dict.fromkeys(self.message.reference_task_ids)))
 
     async def context_tasks(self, limit: int = 50) -> list[t.Task]:
         """The caller's latest other tasks in this context, oldest first."""
-        tasks = await self._host.context(self._log.key[0], self.context_id, limit + 1)
+        tasks = await self._reader.context(self._log.key[0], self.context_id, limit + 1)
         return [task for task in tasks if task.id != self.task_id][:limit][::-1]
 
     async def progress(self, *content: object) -> None:
@@ -207,7 +199,7 @@ class Turn:
         elif log.fold.state in WAITING:
             log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
         data = event.SerializeToString()
-        check_size(log, len(data), self._host.max_task_size)
+        check_size(log, len(data), self._reader.max_task_size)
         self._may_reply, self._reply = False, None
         log.add(event, data)
         log.publish()

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.struct_pb2 import Struct, Value
 from google.rpc import error_details_pb2, status_pb2
 
-from a2a_grpc.errors import PLAIN_DATA, A2AError, Detail, ResourceExhaustedError, restore
+from a2a_grpc.errors import ERROR_INFO, PLAIN_DATA, A2AError, Detail, ResourceExhaustedError, restore
 from a2a_grpc.values import FieldError, fill_struct, read_struct, read_value
 
 DETAILS_KEY = "grpc-status-details-bin"
@@ -84,11 +84,7 @@ def from_status(failure: grpc.aio.AioRpcError) -> A2AError:
         return ResourceExhaustedError.past("max_message_size", int(size[1]), f"{what} is too large")
     if not details and (named := _CLASS_NAME.match(message)):
         reason = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", named[1]).upper()
-        info = {
-            "@type": "type.googleapis.com/google.rpc.ErrorInfo",
-            "domain": "a2a-protocol.org",
-            "reason": reason,
-        }
+        info = {"@type": ERROR_INFO, "domain": "a2a-protocol.org", "reason": reason}
         if not (error := restore(message, [info])).details:
             return error
     # A server that goes away cancels its calls.

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from a2a_grpc import types as t
 from a2a_grpc.engine.state import WAITING, state_name
 from a2a_grpc.errors import InvalidParamsError, ResourceExhaustedError
-from a2a_grpc.values import FieldError, fill_part, fill_struct, new_id, read_value, text_of
+from a2a_grpc.values import FieldError, data_of, files_of, fill_part, fill_struct, new_id, text_of
 
 
 class Sending(TypedDict, total=False):
@@ -71,12 +71,12 @@ class _Output:
     @property
     def data(self) -> Any:
         """The first data part as plain Python, or None."""
-        return next((read_value(part.data) for part in self.parts if part.HasField("data")), None)
+        return data_of(self.parts)
 
     @property
     def files(self) -> list[t.Part]:
         """The parts that have `raw` bytes or a `url`."""
-        return [part for part in self.parts if part.WhichOneof("content") in ("raw", "url")]
+        return files_of(self.parts)
 
 
 @dataclass(frozen=True, repr=False)

@@ -148,8 +148,8 @@ class Tracker:
         return event
 
     def _differences(self, task: t.Task) -> list[t.StreamResponse]:
-        mine, status = self.fold.task, task.status
-        stopped = status.state in STOPPED and not self.is_stale(task)
+        mine, status, fresh = self.fold.task, task.status, not self.is_stale(task)
+        stopped = fresh and status.state in STOPPED
         events = []
         theirs = {artifact.artifact_id for artifact in task.artifacts}
         renamed = {_content_id(old.parts) for old in mine.artifacts if old.artifact_id not in theirs}
@@ -160,7 +160,7 @@ class Tracker:
             if update := _news(known, artifact):
                 update.task_id, update.context_id, update.last_chunk = mine.id, mine.context_id, stopped
                 events.append(self._tell(t.StreamResponse(artifact_update=update)))
-        if not self.is_stale(task) and _has_moved(mine.status, status):
+        if fresh and _has_moved(mine.status, status):
             moved = t.TaskStatusUpdateEvent(task_id=mine.id, context_id=mine.context_id, status=status)
             events.append(self._tell(t.StreamResponse(status_update=moved)))
         return events
