@@ -14,7 +14,19 @@ from a2a_grpc.limits import Limits
 from a2a_grpc.store import open_store
 from a2a_grpc.values import fill_struct, fill_value, read_struct, read_value
 from tests.agents.sdk_demo import Demo
-from tests.support.calls import CURRENT, Calls, chunks, client, collect, request, running, state, texts
+from tests.support.calls import (
+    CURRENT,
+    Calls,
+    check_allows_only_reads,
+    chunks,
+    client,
+    collect,
+    nested,
+    request,
+    running,
+    state,
+    texts,
+)
 
 # The caller's dialect, and if there is a bridge, the one in which it calls the agent.
 PAIRINGS = [
@@ -175,14 +187,7 @@ async def test_an_exception_fails_the_task_without_showing_itself(agent):
 
 
 async def test_a_finished_task_refuses_everything_but_reads(agent):
-    task = await agent.send("hello")
-    with pytest.raises(e.TaskNotCancelableError):
-        await agent.cancel(task.id)
-    with pytest.raises(e.UnsupportedOperationError):
-        await agent.send("again", task=task)
-    with pytest.raises(e.UnsupportedOperationError):
-        await collect(agent.subscribe(task.id))
-    assert await agent.get(task.id) == task
+    await check_allows_only_reads(agent, await agent.send("hello"))
 
 
 @pytest.mark.parametrize("id", ["nobody", "a/b:cancel?c#d %2F", "..", "ü\0"])
@@ -249,18 +254,10 @@ async def test_a_wrong_request_is_refused_by_field(agent, spoil, field):
 
 
 async def test_nesting_passes_up_to_the_limit_and_is_refused_beyond(agent):
-    def nested(levels):
-        part = t.Part()
-        value = part.data
-        for _ in range(levels):
-            value = value.struct_value.fields["a"]
-        value.number_value = 1
-        return part
-
-    task = await agent.send(nested(30))
-    assert (await agent.get(task.id)).artifacts[0].parts[0] == nested(30)
+    task = await agent.send(nested(30, number_value=1))
+    assert (await agent.get(task.id)).artifacts[0].parts[0] == nested(30, number_value=1)
     with pytest.raises(e.InvalidParamsError, match="nested too deeply"):
-        await agent.send(nested(31))
+        await agent.send(nested(31, number_value=1))
 
 
 async def test_an_agent_without_an_extended_card_says_so(agent):

@@ -7,7 +7,7 @@ import pytest
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
-from tests.support.calls import client, collect, request, running, state, texts
+from tests.support.calls import check_allows_only_reads, client, collect, request, running, state, texts
 from tests.support.peers import AGENTS
 from tests.support.processes import run_cli
 
@@ -100,14 +100,7 @@ async def test_a_cancel_made_through_another_bridge_ends_the_stream(name, bridge
 
 
 async def test_a_finished_task_cannot_be_canceled_or_continued(agent):
-    task = await agent.send("done")
-    with pytest.raises(e.TaskNotCancelableError):
-        await agent.cancel(task.id)
-    with pytest.raises(e.UnsupportedOperationError):
-        await agent.send("again", task=task)
-    with pytest.raises(e.UnsupportedOperationError):
-        await collect(agent.subscribe(task.id))
-    assert await agent.get(task.id) == task
+    await check_allows_only_reads(agent, await agent.send("done"))
 
 
 async def test_no_read_changes_the_task(agent):

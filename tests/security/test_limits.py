@@ -18,7 +18,7 @@ from a2a_grpc.limits import MAX_ID_BYTES, MAX_NESTING, MIB, Limits
 from a2a_grpc.validation import check_body
 from a2a_grpc.values import text_of
 from a2a_grpc_bridge.server.listener import MAX_HEADER_SIZE
-from tests.support.calls import CURRENT, client, eventually, request, running, state, texts
+from tests.support.calls import CURRENT, client, eventually, nested, request, running, state, texts
 from tests.support.security import ALICE, BOB, DIALECTS, http, witness
 
 SEND = "/lf.a2a.v1.A2AService/SendMessage"
@@ -97,20 +97,13 @@ async def test_a_refusal_does_not_wait_for_the_body_and_is_the_only_reply(keys, 
 
 
 async def test_nesting_is_limited_on_every_route(front):
-    def nested(depth):
-        part = t.Part()
-        value = part.data
-        for _ in range(depth):
-            value = value.struct_value.fields["a"]
-        value.bool_value = True
-        return part
-
+    deepest = nested(MAX_NESTING, bool_value=True)
     async with front() as server:
         for dialect in DIALECTS:
             async with client(server, dialect) as calls:
-                assert (await calls.send(nested(MAX_NESTING))).artifacts[0].parts[0].data == nested(MAX_NESTING).data
+                assert (await calls.send(deepest)).artifacts[0].parts[0].data == deepest.data
                 with pytest.raises(e.InvalidParamsError, match=rf"parts\[0\]\.data.*{MAX_NESTING}"):
-                    await calls.send(nested(MAX_NESTING + 1))
+                    await calls.send(nested(MAX_NESTING + 1, bool_value=True))
         deep = BODY.replace(b'"text": "who"', b'"data": ' + b"[" * 100_000 + b"]" * 100_000)
         assert (await http("POST", f"{server.url}/message:send", {"content-type": "application/json"}, data=deep))[
             0

@@ -5,9 +5,11 @@ import inspect
 import uuid
 from contextlib import asynccontextmanager
 
+import pytest
 from yarl import URL
 
 from a2a_grpc import Call
+from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
 from a2a_grpc.transport.client import GrpcClient
@@ -89,6 +91,16 @@ async def collect(events, seconds=30):
         return [event async for event in events]
 
 
+async def check_allows_only_reads(agent, task):
+    with pytest.raises(e.TaskNotCancelableError):
+        await agent.cancel(task.id)
+    with pytest.raises(e.UnsupportedOperationError):
+        await agent.send("again", task=task)
+    with pytest.raises(e.UnsupportedOperationError):
+        await collect(agent.subscribe(task.id))
+    assert await agent.get(task.id) == task
+
+
 async def eventually(condition, seconds=30):
     """Waits until a function, async or not, returns something true, and returns that."""
     async with asyncio.timeout(seconds):
@@ -97,6 +109,16 @@ async def eventually(condition, seconds=30):
             if result := await result if inspect.isawaitable(result) else result:
                 return result
             await asyncio.sleep(0.02)
+
+
+def nested(levels, **leaf):
+    """A data part with the fields of a `Value` at the bottom of so many objects."""
+    part = t.Part()
+    value = part.data
+    for _ in range(levels):
+        value = value.struct_value.fields["a"]
+    value.MergeFrom(type(value)(**leaf))
+    return part
 
 
 def texts(*things):
