@@ -11,7 +11,11 @@ TYPE_PREFIX = "type.googleapis.com/"
 ERROR_INFO = TYPE_PREFIX + "google.rpc.ErrorInfo"
 # Holds an older agent's `error.data`, which has no type of its own.
 PLAIN_DATA = TYPE_PREFIX + "google.protobuf.Value"
-_PROTOCOL, _OURS = "a2a-protocol.org", "a2a-grpc"
+RETRY_INFO = TYPE_PREFIX + "google.rpc.RetryInfo"
+# The key in an error's metadata for an agent's `WWW-Authenticate`.
+CHALLENGE = "challenge"
+_PROTOCOL = "a2a-protocol.org"
+_OURS = "a2a-grpc"
 
 
 class SetupError(Exception):
@@ -147,6 +151,20 @@ class UnavailableError(A2AError, row=(-32603, "UNAVAILABLE", 503), domain=_OURS)
 
 class DeadlineExceededError(A2AError, row=(-32603, "DEADLINE_EXCEEDED", 504), domain=_OURS):
     """The call ran out of time. Its task may still be running."""
+
+
+def retry_info(seconds: float) -> Detail:
+    """The detail that tells a caller how long to wait before it tries again."""
+    return {"@type": RETRY_INFO, "retryDelay": f"{seconds:.3f}s"}
+
+
+def retry_after(error: A2AError) -> float | None:
+    """The wait that an error asks for, in seconds."""
+    for detail in error.details:
+        delay = str(detail.get("retryDelay"))
+        if detail.get("@type") == RETRY_INFO and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?s", delay):
+            return float(delay.removesuffix("s"))
+    return None
 
 
 def restore(

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import InvalidRequestError, VersionNotSupportedError
+from a2a_grpc.generations import GENERATIONS, V1_0
 
 Stream = AsyncGenerator[t.StreamResponse, None]
 PushConfig = t.TaskPushNotificationConfig
@@ -46,7 +47,7 @@ class Call:
     """The URIs that the caller asks for."""
     activated: tuple[str, ...] = ()
     """Those that are in effect; the service sets this before its first reply."""
-    version: str = "1.0"
+    version: str = V1_0.version
     """The generation that the caller speaks."""
     transport: str = "local"
     peer: str = ""
@@ -69,7 +70,7 @@ def extensions_in(headers: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def extension_header(version: str) -> str:
-    return "a2a-extensions" if version == "1.0" else "x-a2a-extensions"
+    return GENERATIONS[version].extension_header
 
 
 def outgoing_headers(call: Call, version: str) -> dict[str, str]:
@@ -80,7 +81,7 @@ def outgoing_headers(call: Call, version: str) -> dict[str, str]:
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             raise InvalidRequestError(f"the header {name} must be printable ASCII")
-    if version == "1.0":
+    if GENERATIONS[version].states_version:
         headers["a2a-version"] = version
     return headers
 

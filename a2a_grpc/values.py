@@ -126,7 +126,8 @@ def read_value(value: Value) -> Any:
     if kind == "number_value":
         number = value.number_value
         if number.is_integer():
-            return int(number) if -(2**63) <= number < 2**64 else number
+            negative_zero = not number and math.copysign(1, number) < 0
+            return int(number) if -(2**63) <= number < 2**64 and not negative_zero else number
         # Only an agent's protobuf can hold the others, which a JSON writer would turn into null.
         return number if math.isfinite(number) else json.dumps(number)
     if kind == "struct_value":

@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from tests.support.peers import RealAgent
 from tests.support.processes import Served
 
+pytest_plugins = ["tests.support.serving", "tests.support.secured", "tests.support.stores"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -16,22 +16,16 @@ from a2a_grpc.engine.log import Logs, TaskLog
 from a2a_grpc.engine.outbox import Notifier, Outbox
 from a2a_grpc.engine.reading import Reader
 from a2a_grpc.engine.runner import Replied, Runner
-from a2a_grpc.engine.state import (
-    FINISHED,
-    RUNNING,
-    STOPPED,
-    State,
-    cut_history,
-    state_name,
-)
+from a2a_grpc.engine.turn import run_of
 from a2a_grpc.errors import (
     A2AError,
     UnavailableError,
-    UnsupportedOperationError,
 )
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call, PushConfig, Stream
 from a2a_grpc.store.base import Conflict, Store
+from a2a_grpc.task.events import cut_history
+from a2a_grpc.task.states import FINISHED, RUNNING, STOPPED, State, check_subscribable
 
 logger = logging.getLogger("a2a_grpc")
 _TICK = 1.0
@@ -67,8 +61,9 @@ class Engine:
             log, turn, task, _ = await self._intake.begin(request, call, configuration.return_immediately)
             if task is None:
                 task = await self._stopped(log)
-                if turn and turn._reply and task.status.state == t.TASK_STATE_COMPLETED:
-                    return t.SendMessageResponse(message=turn._reply)
+                reply = run_of(turn).reply if turn else None
+                if reply and task.status.state == t.TASK_STATE_COMPLETED:
+                    return t.SendMessageResponse(message=reply)
         except Replied as replied:
             return t.SendMessageResponse(message=replied.message)
         response.task.CopyFrom(task)
@@ -92,8 +87,7 @@ class Engine:
     async def subscribe_to_task(self, request: t.SubscribeToTaskRequest, call: Call) -> Stream:
         self._agent.admit(call, streaming=True)
         log, task, version = await self._logs.snapshot(key_of(request.tenant, call, request.id))
-        if task.status.state in FINISHED:
-            raise UnsupportedOperationError(f"the task is already {state_name(task.status.state)}; use GetTask")
+        check_subscribable(task.status.state)
         yield t.StreamResponse(task=task)
         async with aclosing(self._logs.follow(log, version, FINISHED)) as events:
             async for event in events:

@@ -4,8 +4,9 @@ import asyncio
 import copy
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.state import Fold, State
 from a2a_grpc.service import Stream
+from a2a_grpc.task.fold import Fold
+from a2a_grpc.task.states import State
 
 
 class Feed:

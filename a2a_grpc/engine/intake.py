@@ -8,32 +8,24 @@ from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.log import Logs, TaskLog
 from a2a_grpc.engine.outbox import Outbox
 from a2a_grpc.engine.reading import Reader
+from a2a_grpc.engine.run import Run, check_size
 from a2a_grpc.engine.runner import Runner
-from a2a_grpc.engine.state import RUNNING, WAITING, stamp, state_name, status_event
-from a2a_grpc.engine.turn import Turn, check_size
+from a2a_grpc.engine.turn import Turn
 from a2a_grpc.errors import (
     InternalError,
-    InvalidParamsError,
     PushNotificationNotSupportedError,
     TaskNotFoundError,
-    UnsupportedOperationError,
 )
 from a2a_grpc.service import Call
 from a2a_grpc.store.base import Conflict, Key, Webhook
+from a2a_grpc.task.events import stamp, status_event
+from a2a_grpc.task.states import RUNNING, check_answerable
 from a2a_grpc.values import digest, new_id
 
 
 def key_of(tenant: str, call: Call, task_id: str) -> Key:
     caller = call.caller
     return digest(tenant, caller.scheme, caller.name) if tenant or caller.name else "", task_id
-
-
-def check_answerable(task: t.Task, message: t.Message) -> None:
-    if message.context_id not in ("", task.context_id):
-        raise InvalidParamsError.at("message.contextId", "differs from the task's; leave it out")
-    if (state := task.status.state) not in WAITING:
-        advice = "wait until it asks for input" if state in RUNNING else "begin a new task in its context"
-        raise UnsupportedOperationError(f"the task is {state_name(state)}; {advice}", metadata={"taskId": task.id})
 
 
 class Intake:
@@ -106,8 +98,7 @@ class Intake:
         check_size(log, len(data), self._reader.max_task_size)
         log.add(event, data)
         log.webhook = webhook
-        turn = Turn(self._reader, log, request, call)
-        turn._may_reply = not contested
+        turn = Turn(Run(self._reader, log, may_reply=not contested), request, call)
         self._runner.start(turn, self._agent.executor, contested=contested, lazy=self._agent.lazy_task)
         return turn
 
@@ -120,7 +111,7 @@ class Intake:
         log.webhook = webhook and webhook._replace(delivered=log.version)
         log.append(t.StreamResponse(message=message))
         log.append(status_event(task, t.TASK_STATE_WORKING))
-        turn = Turn(self._reader, log, request, call)
+        turn = Turn(Run(self._reader, log), request, call)
         self._runner.start(turn, self._agent.executor, contested=True)
         return turn
 
@@ -136,7 +127,7 @@ class Intake:
             task = log.fold.task
             log.append(status_event(task, t.TASK_STATE_WORKING))
             request = t.SendMessageRequest(message=t.Message(task_id=task.id, context_id=task.context_id))
-            self._runner.start(Turn(self._reader, log, request, Call()), resume, contested=True)
+            self._runner.start(Turn(Run(self._reader, log), request, Call()), resume, contested=True)
         else:
             self._runner.fail(log, "The server that was running the task stopped, or could not store its progress.")
 

@@ -12,10 +12,11 @@ from google.protobuf.message import DecodeError
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.feed import Feed
-from a2a_grpc.engine.state import RUNNING, Fold, State
 from a2a_grpc.errors import A2AError, InternalError, TaskNotFoundError
 from a2a_grpc.service import Stream
 from a2a_grpc.store.base import Conflict, Key, Record, Store, Webhook, Write
+from a2a_grpc.task.fold import Fold
+from a2a_grpc.task.states import RUNNING, State
 
 logger = logging.getLogger("a2a_grpc")
 

@@ -11,11 +11,12 @@ from google.protobuf.empty_pb2 import Empty
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.log import Logs
-from a2a_grpc.engine.state import STOPPED
 from a2a_grpc.errors import A2AError, ResourceExhaustedError, TaskNotFoundError
+from a2a_grpc.generations import GENERATIONS
 from a2a_grpc.limits import MAX_WEBHOOKS
 from a2a_grpc.service import Call, PushConfig
 from a2a_grpc.store.base import Key, Webhook
+from a2a_grpc.task.states import STOPPED
 from a2a_grpc.values import digest, new_id
 
 logger = logging.getLogger("a2a_grpc")
@@ -58,7 +59,7 @@ class Outbox:
         """Checks a config and fills in its ids. `field` is its place in a send, if it came in one."""
         await self._notifier.check(config.url, field + "url")
         config.task_id = key[1]
-        if not config.id and call.version != "1.0":
+        if not config.id and not GENERATIONS[call.version].names_webhooks:
             config.id = key[1]  # Such callers read the config back by the task's id.
         elif not config.id:
             # Clients attach the same config to every send, which must not add a webhook for each turn.
@@ -168,7 +169,9 @@ class _Sender:
 
     async def _send(self, event: t.StreamResponse) -> None:
         # A caller's own messages are not news, and before 1.0 only a change of status is.
-        if event.HasField("message") or (event.HasField("artifact_update") and self._webhook.generation != "1.0"):
+        if event.HasField("message") or (
+            event.HasField("artifact_update") and not GENERATIONS[self._webhook.generation].pushes_events
+        ):
             self._position += 1
             return
         patient = self._misses < _MISSES or event.status_update.status.state in STOPPED
@@ -184,7 +187,7 @@ class _Sender:
 
     async def _attempt(self, event: t.StreamResponse) -> bool:
         webhook, task = self._webhook, None
-        if webhook.generation != "1.0":
+        if not GENERATIONS[webhook.generation].pushes_events:
             task = event.task
             if event.HasField("status_update"):
                 _, task, _ = await self._logs.snapshot(webhook.key)

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.log import Logs
-from a2a_grpc.engine.state import cut_history
 from a2a_grpc.errors import InternalError, InvalidParamsError, TaskNotFoundError
 from a2a_grpc.limits import MAX_ID_BYTES, Limits
 from a2a_grpc.store.base import Query
+from a2a_grpc.task.events import cut_history
 
 _DEFAULT_PAGE_SIZE = 50
 _TOKEN_FORMAT = b"\x01t"

@@ -10,23 +10,25 @@ from contextvars import ContextVar
 from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Executor
 from a2a_grpc.engine.log import Logs, TaskLog
-from a2a_grpc.engine.state import FINISHED, RUNNING, State, agent_message, state_name, status_event
-from a2a_grpc.engine.turn import Turn
+from a2a_grpc.engine.run import Ending, Run
+from a2a_grpc.engine.turn import Turn, run_of
 from a2a_grpc.errors import (
     A2AError,
     ContentTypeNotSupportedError,
     InvalidParamsError,
     PermissionDeniedError,
     ResourceExhaustedError,
-    TaskNotCancelableError,
     UnavailableError,
 )
 from a2a_grpc.limits import Limits
 from a2a_grpc.store.base import Conflict, Key
+from a2a_grpc.task.events import agent_message, status_event
+from a2a_grpc.task.states import FINISHED, RUNNING, State, check_cancelable
 
 logger = logging.getLogger("a2a_grpc")
 TASK_ID = ContextVar("task_id", default="")
 """Lets an executor's own log lines name their task."""
+_COMPLETION = Ending(t.TASK_STATE_COMPLETED)
 # Errors whose text is meant for the caller, and how each ends a task that is already open.
 _SPOKEN: dict[type[BaseException], State] = {
     PermissionDeniedError: t.TASK_STATE_REJECTED,
@@ -49,8 +51,8 @@ class Runner:
         self._logs = logs
         self._limits = limits
         self._slots = asyncio.Semaphore(limits.max_turns)
-        self._turns: dict[asyncio.Task[None], Turn] = {}
-        self._started: dict[Turn, float] = {}
+        self._turns: dict[asyncio.Task[None], Run] = {}
+        self._started: dict[Run, float] = {}
         self._closing = False
 
     def check_room(self) -> None:
@@ -63,18 +65,21 @@ class Runner:
 
     def start(self, turn: Turn, executor: Executor, *, contested: bool, lazy: bool = False) -> None:
         """A `contested` turn is one that another process may begin too, so it waits to have won its write."""
-        log = turn._log
+        run = run_of(turn)
+        log = run.log
         log.stop_runner()
         log.began = time.monotonic()
         task = asyncio.get_running_loop().create_task(self._run(turn, executor, contested, lazy))
-        turn._runner = log.runner = task
-        self._turns[task] = turn
+        run.runner = task
+        log.runner = task
+        self._turns[task] = run
         task.add_done_callback(self._turns.pop)
         if contested or not lazy:
             log.publish()  # Queued behind the executor's first step, so a quick turn is one write.
 
     async def _run(self, turn: Turn, executor: Executor, contested: bool, lazy: bool) -> None:
-        log = turn._log
+        run = run_of(turn)
+        log = run.log
         TASK_ID.set(turn.task_id)
         try:
             if contested:
@@ -82,44 +87,49 @@ class Runner:
             if lazy and self._slots.locked():
                 log.publish()
             async with self._slots:
-                self._started[turn] = time.monotonic()
+                self._started[run] = time.monotonic()
                 if log.fold.state == t.TASK_STATE_SUBMITTED and not lazy:
                     log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
-                if (result := await executor(turn)) is not None:
+                result = await executor(turn)
+                if result is not None:
                     await turn.add_artifact(result)
-            if log.runner is turn._runner:
-                self._conclude(turn)
+            if run.is_current:
+                self._conclude(run)
         except (Exception, asyncio.CancelledError, SystemExit) as error:
-            if log.runner is turn._runner:
-                self._crash(turn, error)
+            if run.is_current:
+                self._crash(run, error)
         finally:
-            self._started.pop(turn, None)
-            if log.runner is turn._runner:
+            self._started.pop(run, None)
+            if run.is_current:
                 log.runner = None
 
-    def _conclude(self, turn: Turn) -> None:
-        log, reply = turn._log, turn._reply
-        if reply and not log.sent:
+    def _conclude(self, run: Run) -> None:
+        log = run.log
+        reply = run.reply
+        if reply and not run.is_stored:
             log.close(Replied(reply))
-        elif log.fold.state in RUNNING or (turn._ending and log.fold.state not in FINISHED):
-            state, message = turn._ending or (t.TASK_STATE_COMPLETED, None)
-            event = status_event(log.fold.task, state, message)
-            if message:
-                turn._append(event)
-                turn._reply = reply and event.status_update.status.message
+        elif log.fold.state in RUNNING or (run.ending and log.fold.state not in FINISHED):
+            ending = run.ending or _COMPLETION
+            event = status_event(log.fold.task, ending.state, ending.message)
+            if ending.message:
+                run.append(event)
+                run.reply = reply and event.status_update.status.message
             else:
                 log.append(event)
 
-    def _crash(self, turn: Turn, error: BaseException) -> None:
-        log, turn._reply = turn._log, None
-        if isinstance(error, A2AError) and turn._may_reply and not log.sent:
+    def _crash(self, run: Run, error: BaseException) -> None:
+        log = run.log
+        run.reply = None
+        if isinstance(error, A2AError) and run.may_reply and not run.is_stored:
             log.close(error)  # No task has been opened, so the call itself is refused.
             return
-        if state := _SPOKEN.get(type(error)):
+        state = next((ending for kind, ending in _SPOKEN.items() if isinstance(error, kind)), None)
+        if state:
             reason = str(error)
         else:
-            logger.error("the executor failed", exc_info=error, extra={"task_id": turn.task_id})
-            state, reason = t.TASK_STATE_FAILED, "The agent failed; the server's log has the details."
+            logger.error("the executor failed", exc_info=error, extra={"task_id": run.fold.task_id})
+            state = t.TASK_STATE_FAILED
+            reason = "The agent failed; the server's log has the details."
         if log.fold.state not in FINISHED:
             log.append(status_event(log.fold.task, state, agent_message(reason)))
 
@@ -133,11 +143,9 @@ class Runner:
         log = await self._logs.open(key)
         while True:
             with suppress(Conflict):
-                if (state := log.fold.state) in FINISHED:
-                    await log.reach(log.version)
-                    raise TaskNotCancelableError(
-                        f"the task is already {state_name(state)}", metadata={"taskId": key[1]}
-                    )
+                if log.fold.state in FINISHED:
+                    await log.reach(log.version)  # A refusal must not tell of an ending that is not stored.
+                check_cancelable(key[1], log.fold.state)
                 log.stop_runner()
                 log.append(status_event(log.fold.task, t.TASK_STATE_CANCELED))
                 await log.reach(log.version)
@@ -152,17 +160,17 @@ class Runner:
     def fail_overdue(self) -> None:
         limit = self._limits.turn_timeout
         while self._started:
-            turn, started = next(iter(self._started.items()))
+            run, started = next(iter(self._started.items()))
             if time.monotonic() - started < limit:
                 return
-            del self._started[turn]
-            if turn._log.runner is turn._runner:
-                self.fail(turn._log, f"The turn ran too long: the limit turn_timeout is {limit:g} s.")
+            del self._started[run]
+            if run.is_current:
+                self.fail(run.log, f"The turn ran too long: the limit turn_timeout is {limit:g} s.")
 
     async def close(self, grace: float, resumable: Callable[[TaskLog], bool]) -> None:
         """Lets turns finish for a while, then fails those that the next process could not pick up."""
         self._closing = True
-        logs = [turn._log for turn in self._turns.values()]
+        logs = [run.log for run in self._turns.values()]
         if self._turns:
             await asyncio.wait(self._turns, timeout=grace)
         for log in logs:

@@ -1,28 +1,18 @@
 """What an executor is given: one message to act on, and the means to answer."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.log import TaskLog
-from a2a_grpc.engine.reading import Reader
-from a2a_grpc.engine.state import (
-    END_MARKER,
-    FINISHED,
-    WAITING,
-    State,
-    agent_message,
-    check_move,
-    status_event,
-)
-from a2a_grpc.errors import InvalidParamsError, ResourceExhaustedError
+from a2a_grpc.engine.run import Ending, Run
+from a2a_grpc.errors import InvalidParamsError
 from a2a_grpc.guard import require_scopes
 from a2a_grpc.service import Call, Caller
+from a2a_grpc.task.events import agent_message, status_event
+from a2a_grpc.task.fold import END_MARKER
+from a2a_grpc.task.states import State
 from a2a_grpc.values import data_of, files_of, fill_part, fill_struct, new_id, read_struct, text_of
 
-# How far an executor may run ahead of the store. Waiting here also keeps a tight loop from starving the rest.
-_WINDOW = 128
 _LAST_CHUNK = t.StreamResponse(artifact_update=t.TaskArtifactUpdateEvent(last_chunk=True)).SerializeToString()
 Model = TypeVar("Model")
 
@@ -35,20 +25,16 @@ class Turn:
     as `CancelledError`. Content is any mix of `str`, `bytes`, JSON values, pydantic models and `Part`s.
     """
 
-    def __init__(self, reader: Reader, log: TaskLog, request: t.SendMessageRequest, call: Call) -> None:
+    def __init__(self, run: Run, request: t.SendMessageRequest, call: Call) -> None:
         self.request = request
         """The whole request, with its configuration and metadata."""
         self.message = request.message
         self.call = call
-        self.task_id, self.context_id = self.message.task_id, self.message.context_id
-        self.answering = log.fold.answered
+        self.task_id = self.message.task_id
+        self.context_id = self.message.context_id
+        self.answering = run.fold.answered
         """The waiting status, with its question, that this message answers. None in a task's first turn."""
-        self._reader = reader
-        self._log = log
-        self._runner: asyncio.Task[None] | None = None
-        self._ending: tuple[State, t.Message | None] | None = None
-        self._reply: t.Message | None = None
-        self._may_reply = False
+        self._run = run
 
     @property
     def text(self) -> str:
@@ -73,7 +59,7 @@ class Turn:
     @property
     def task(self) -> t.Task:
         """A copy of the task so far. Its history ends with this turn's message."""
-        return self._log.fold.copy()
+        return self._run.fold.copy()
 
     @property
     def caller(self) -> Caller:
@@ -104,18 +90,18 @@ class Turn:
 
     async def referenced_tasks(self) -> list[t.Task]:
         """Those of the message's `reference_task_ids` that exist and are this caller's."""
-        return await self._reader.read(self._log.key[0], list(dict.fromkeys(self.message.reference_task_ids)))
+        return await self._run.reader.read(self._run.owner, list(dict.fromkeys(self.message.reference_task_ids)))
 
     async def context_tasks(self, limit: int = 50) -> list[t.Task]:
         """The caller's latest other tasks in this context, oldest first."""
-        tasks = await self._reader.context(self._log.key[0], self.context_id, limit + 1)
+        tasks = await self._run.reader.context(self._run.owner, self.context_id, limit + 1)
         return [task for task in tasks if task.id != self.task_id][:limit][::-1]
 
     async def progress(self, *content: object) -> None:
         """Tells callers what the agent is doing."""
         message = agent_message(*content)
-        await self._ready()
-        self._append(status_event(self._log.fold.task, t.TASK_STATE_WORKING, message))
+        await self._run.ready()
+        self._run.append(status_event(self._run.fold.task, t.TASK_STATE_WORKING, message))
 
     def artifact(
         self,
@@ -126,7 +112,7 @@ class Turn:
         metadata: Mapping[str, Any] | None = None,
     ) -> "ArtifactWriter":
         """An artifact to write chunk by chunk, in `async with`. An earlier one with the same id is replaced."""
-        return ArtifactWriter(self, name, id or new_id(), description, metadata)
+        return ArtifactWriter(self._run, name, id or new_id(), description, metadata)
 
     async def add_artifact(
         self,
@@ -137,7 +123,7 @@ class Turn:
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
         """Adds a whole artifact."""
-        await ArtifactWriter(self, name, id or new_id(), description, metadata).write(*content, last=True)
+        await ArtifactWriter(self._run, name, id or new_id(), description, metadata).write(*content, last=True)
 
     async def require_input(self, *question: object) -> None:
         """Ends the turn with a question. The answer begins a new turn on the same task."""
@@ -159,16 +145,16 @@ class Turn:
         """Answers with a plain Message. If the caller has already been given a task, this completes it."""
         message = agent_message(*content)
         message.context_id = self.context_id
-        self._ending = t.TASK_STATE_COMPLETED, message
-        self._reply = message if self._may_reply else None
+        self._run.ending = Ending(t.TASK_STATE_COMPLETED, message)
+        self._run.reply = message if self._run.may_reply else None
 
     async def emit(self, update: t.TaskStatusUpdateEvent | t.TaskArtifactUpdateEvent) -> None:
         """Sends a protocol event as it is, at once. Ids and the timestamp are filled in."""
-        await self._ready()
+        await self._run.ready()
         if isinstance(update, t.TaskStatusUpdateEvent):
             status = update.status
             message = agent_message(status.message) if status.HasField("message") else None
-            event = status_event(self._log.fold.task, status.state, message)
+            event = status_event(self._run.fold.task, status.state, message)
             if update.HasField("metadata"):
                 event.status_update.metadata.CopyFrom(update.metadata)
         else:
@@ -176,46 +162,28 @@ class Turn:
                 raise ValueError("an artifact needs at least one part")
             event = t.StreamResponse(artifact_update=update)
             filled = event.artifact_update
-            filled.task_id, filled.context_id = self.task_id, self.context_id
+            filled.task_id = self.task_id
+            filled.context_id = self.context_id
             filled.artifact.artifact_id = filled.artifact.artifact_id or new_id()
-        self._append(event)
+        self._run.append(event)
 
     def _end(self, state: State, content: tuple[object, ...]) -> None:
-        self._ending, self._reply = (state, agent_message(*content) if content else None), None
-
-    async def _ready(self) -> None:
-        log = self._log
-        while log.version - log.visible >= _WINDOW and not log.error:
-            await log.changed()
-        if log.runner is not self._runner:
-            raise asyncio.CancelledError("this turn is over")
-
-    def _append(self, event: t.StreamResponse) -> None:
-        log = self._log
-        if event.HasField("status_update"):
-            check_move(log.fold.state, event.status_update.status.state)
-        elif log.fold.state in FINISHED:
-            raise RuntimeError("the task has finished, so it takes no more artifacts")
-        elif log.fold.state in WAITING:
-            log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
-        data = event.SerializeToString()
-        check_size(log, len(data), self._reader.max_task_size)
-        self._may_reply, self._reply = False, None
-        log.add(event, data)
-        log.publish()
+        message = agent_message(*content) if content else None
+        self._run.ending = Ending(state, message)
+        self._run.reply = None
 
 
-def check_size(log: TaskLog, more: int, limit: int) -> None:
-    if log.size + more > limit:
-        raise ResourceExhaustedError.past("max_task_size", limit, "the task has grown too large")
+def run_of(turn: Turn) -> Run:
+    """For the engine and our own adapters. It is a function so that it is no part of `Turn`'s public face."""
+    return turn._run
 
 
 class ArtifactWriter:
     """Appends chunks to one artifact. Leaving `async with` marks the last one."""
 
-    def __init__(self, turn: Turn, name: str, id: str, description: str, metadata: Mapping[str, Any] | None):
+    def __init__(self, run: Run, name: str, id: str, description: str, metadata: Mapping[str, Any] | None):
         self.id = id
-        self._turn = turn
+        self._run = run
         self._opening = name, description, metadata
         self._written = 0
         """The log's version after our latest chunk."""
@@ -223,13 +191,17 @@ class ArtifactWriter:
 
     async def write(self, *content: object, last: bool = False) -> None:
         """Appends one chunk, with a part for each argument."""
-        turn = self._turn
-        if self._closed or not content:
-            raise ValueError("this artifact is closed" if self._closed else "an artifact needs at least one part")
-        await turn._ready()
+        run = self._run
+        if self._closed:
+            raise ValueError("this artifact is closed")
+        if not content:
+            raise ValueError("an artifact needs at least one part")
+        await run.ready()
         event = t.StreamResponse()
         update = event.artifact_update
-        update.task_id, update.context_id = turn.task_id, turn.context_id
+        fold = run.fold
+        update.task_id = fold.task_id
+        update.context_id = fold.context_id
         artifact = update.artifact
         artifact.artifact_id = self.id
         if self._written:
@@ -241,15 +213,16 @@ class ArtifactWriter:
         for item in content:
             fill_part(artifact.parts.add(), item)
         if last:
-            update.last_chunk = self._closed = True
-        turn._append(event)
-        self._written = turn._log.version
+            update.last_chunk = True
+            self._closed = True
+        run.append(event)
+        self._written = run.log.version
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, error: object, *_: object) -> None:
-        log = self._turn._log
+        log = self._run.log
         if error or self._closed or not self._written:
             return
         if self._written > log.sent:

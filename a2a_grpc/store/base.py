@@ -5,12 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from a2a_grpc import types as t
-
 Key = tuple[str, str]
 """A task's owner and id. With the owner in the key, nobody can even name another's task."""
-
-FINISHED = frozenset({t.TASK_STATE_COMPLETED, t.TASK_STATE_FAILED, t.TASK_STATE_CANCELED, t.TASK_STATE_REJECTED})
 
 
 class Webhook(NamedTuple):

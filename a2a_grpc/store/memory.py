@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from a2a_grpc.limits import MIB
-from a2a_grpc.store.base import FINISHED, Conflict, Key, Query, Record, Webhook, Write
+from a2a_grpc.store.base import Conflict, Key, Query, Record, Webhook, Write
+from a2a_grpc.task.states import FINISHED
 
 
 @dataclass(slots=True)

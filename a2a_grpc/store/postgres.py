@@ -8,9 +8,10 @@ from typing import Any, Self
 
 from a2a_grpc.errors import UnavailableError
 from a2a_grpc.limits import MIB
-from a2a_grpc.store.base import FINISHED, Conflict, GroupCommit, Key, Query, Record, Webhook, Write, pack, unpack
+from a2a_grpc.store.base import Conflict, GroupCommit, Key, Query, Record, Webhook, Write, pack, unpack
 from a2a_grpc.store.postgres_link import Link, token
 from a2a_grpc.store.postgres_schema import APPEND, LIVE, REPLACE_WEBHOOK
+from a2a_grpc.task.states import FINISHED
 
 _POLL = 5
 _GROUP_SIZE = 32 * MIB

@@ -12,7 +12,6 @@ from typing import Any, Self, TypeVar
 
 from a2a_grpc.errors import UnavailableError
 from a2a_grpc.store.base import (
-    FINISHED,
     Conflict,
     GroupCommit,
     Key,
@@ -24,6 +23,7 @@ from a2a_grpc.store.base import (
     unpack,
 )
 from a2a_grpc.store.sqlite_file import open_file
+from a2a_grpc.task.states import FINISHED
 
 logger = logging.getLogger("a2a_grpc")
 T = TypeVar("T")

@@ -37,7 +37,7 @@ from a2a_grpc.service import (
 )
 from a2a_grpc.transport import SERVICES, v03
 from a2a_grpc.transport.status import to_status
-from a2a_grpc.types import AgentCard, _schema
+from a2a_grpc.types import AgentCard, descriptors
 from a2a_grpc.values import FieldError
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -237,9 +237,9 @@ class GrpcServer:
         # Our classes have prefixed names, so reflection gets a pool of its own with the real ones.
         pool: Any = descriptor_pool.DescriptorPool()
         others = (any_pb2, duration_pb2, error_details_pb2, health_pb2, reflection_pb2)
-        for file in (*_schema.IMPORTS, *(module.DESCRIPTOR for module in others)):
+        for file in (*descriptors.IMPORTS, *(module.DESCRIPTOR for module in others)):
             pool.AddSerializedFile(file.serialized_pb)
-        for source in _schema.schema().file:
+        for source in descriptors.schema().file:
             pool.Add(source)
         names = [*SERVICES.values(), health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, self._server, pool)

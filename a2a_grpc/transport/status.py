@@ -16,8 +16,8 @@ from a2a_grpc.values import FieldError, fill_struct, read_struct, read_value
 DETAILS_KEY = "grpc-status-details-bin"
 # Clients refuse more than 8 KB of trailers. The message travels twice, once percent-encoded at up to
 # three times its size, and the details grow by a third in base64.
-_MAX_MESSAGE_BYTES = 1000
-_MAX_STATUS_BYTES = 3000
+MAX_MESSAGE_BYTES = 1000
+MAX_STATUS_BYTES = 3000
 # Holds a protobuf detail that we have no schema for.
 _OPAQUE = "@bytes"
 # The 0.3 Python SDK has no ErrorInfo, but starts its message with the error's class name.
@@ -58,17 +58,17 @@ def to_status(error: A2AError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, b
     message = error.message.encode(errors="replace")
     text = (
         message.decode()
-        if len(message) <= _MAX_MESSAGE_BYTES
-        else message[:_MAX_MESSAGE_BYTES].decode(errors="ignore") + "…"
+        if len(message) <= MAX_MESSAGE_BYTES
+        else message[:MAX_MESSAGE_BYTES].decode(errors="ignore") + "…"
     )
     status = status_pb2.Status(code=code.value[0], message=text)
     info, *rest = error.wire_details()
-    if (first := _pack(info)).ByteSize() > _MAX_MESSAGE_BYTES + 500:
+    if (first := _pack(info)).ByteSize() > MAX_MESSAGE_BYTES + 500:
         kept = {"code": info["metadata"]["code"][:20]} if "code" in info["metadata"] else {}
         first.Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=error.domain, metadata=kept))
     status.details.append(first)
     for packed in map(_pack, rest[:20]):
-        if status.ByteSize() + packed.ByteSize() <= _MAX_STATUS_BYTES:
+        if status.ByteSize() + packed.ByteSize() <= MAX_STATUS_BYTES:
             status.details.append(packed)
     return code, text, ((DETAILS_KEY, status.SerializeToString()),)
 

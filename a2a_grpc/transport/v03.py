@@ -13,8 +13,9 @@ from google.protobuf.message import Message
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
+from a2a_grpc.task.states import STOPPED
 from a2a_grpc.types import v03 as old
-from a2a_grpc.types._schema import is_repeated
+from a2a_grpc.types.descriptors import is_repeated
 from a2a_grpc.values import FieldError
 
 FileBytes = Literal["base64", "raw"]
@@ -265,7 +266,7 @@ _SPECIAL: dict[type, Callable[[Any, Any, FileBytes], None]] = {
     t.AgentCard: _card_down,
     old.SendMessageConfiguration: _setter("return_immediately", lambda source: not source.blocking),
     t.SendMessageRequest: _send_down,
-    t.TaskStatusUpdateEvent: _setter("final", lambda source: source.status.state > t.TASK_STATE_WORKING),
+    t.TaskStatusUpdateEvent: _setter("final", lambda source: source.status.state in STOPPED),
     old.AuthenticationInfo: _setter("scheme", lambda source: next(iter(source.schemes), "")),
     t.AuthenticationInfo: lambda source, target, _: target.schemes.extend(filter(None, [source.scheme])),
     **dict.fromkeys((old.GetTaskRequest, old.CancelTaskRequest, old.TaskSubscriptionRequest), _task_up),
@@ -287,7 +288,7 @@ async def with_final(events: s.Stream) -> s.Stream:
         last = None
         async for last in events:
             yield last
-            if last.status_update.status.state > t.TASK_STATE_WORKING:
+            if last.status_update.status.state in STOPPED:
                 return
         if last and last.HasField("task"):
             task = last.task

@@ -1,5 +1,5 @@
 """The A2A 1.0 messages (`lf.a2a.v1`), the only data model of this library."""
 
-from a2a_grpc.types import _schema
+from a2a_grpc.types import descriptors
 
-_schema.define("lf.a2a.v1", globals())
+descriptors.define("lf.a2a.v1", globals())

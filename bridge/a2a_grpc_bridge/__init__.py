@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from a2a_grpc_bridge.app.blocking import BlockingClient, connect_blocking
-    from a2a_grpc_bridge.app.connect import Client, Stream, connect
-    from a2a_grpc_bridge.app.results import Result, Update
     from a2a_grpc_bridge.app.serving import Server, asgi_app, serve, serving
+    from a2a_grpc_bridge.client.blocking import BlockingClient, connect_blocking
+    from a2a_grpc_bridge.client.connect import Client, Stream, connect
+    from a2a_grpc_bridge.client.results import Result, Update
     from a2a_grpc_bridge.security.client_credentials import ClientCredentials
 
 __all__ = [
@@ -25,9 +25,9 @@ __all__ = [
     "serving",
 ]
 _HOMES = {
-    "app.blocking": ("BlockingClient", "connect_blocking"),
-    "app.connect": ("Client", "Stream", "connect"),
-    "app.results": ("Result", "Update"),
+    "client.blocking": ("BlockingClient", "connect_blocking"),
+    "client.connect": ("Client", "Stream", "connect"),
+    "client.results": ("Result", "Update"),
     "security.client_credentials": ("ClientCredentials",),
     "app.serving": ("Server", "asgi_app", "serve", "serving"),
 }

@@ -16,7 +16,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import InvalidAgentResponseError
-from a2a_grpc.types._schema import is_repeated
+from a2a_grpc.types.descriptors import is_repeated
 from a2a_grpc.values import FieldError, fill_struct, fill_value, read_struct, read_value
 
 Json = dict[str, Any]

@@ -25,7 +25,7 @@ from a2a_grpc_bridge.dialects import JSONRPC
 from a2a_grpc_bridge.hosts import ip_address
 
 logger = logging.getLogger("a2a_grpc")
-_MAX_URL = 8000
+MAX_URL = 8000
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 # Python's own idea of a global address is wider than these allow, and differs between its releases.
 _PUBLIC_IPV6 = ipaddress.ip_network("2000::/3")
@@ -99,8 +99,8 @@ class Webhooks:
 
     async def check(self, url: str, field: str) -> None:
         """Tells the caller early about an address that a delivery would refuse."""
-        if len(url) > _MAX_URL:
-            raise InvalidParamsError.at(field, f"is too long: the limit is {_MAX_URL} characters")
+        if len(url) > MAX_URL:
+            raise InvalidParamsError.at(field, f"is too long: the limit is {MAX_URL} characters")
         try:
             parsed = URL(url)
             if parsed.scheme not in ("http", "https") or not parsed.raw_host or not url.isprintable() or " " in url:

@@ -29,13 +29,14 @@ with atheris.instrument_imports(["a2a_grpc", "a2a_grpc_bridge"]) if __name__ == 
     from a2a_grpc.validation import RULES
     from a2a_grpc.values import FieldError
     from a2a_grpc_bridge import codec
-    from a2a_grpc_bridge.client.bindings import decode_reply
-    from a2a_grpc_bridge.client.repairs.tracker import mend_task
     from a2a_grpc_bridge.dialects import JSONRPC
-    from a2a_grpc_bridge.dialects.failures import jsonrpc_error, read_error, rest_error
+    from a2a_grpc_bridge.dialects.errors_down import jsonrpc_error, rest_error
+    from a2a_grpc_bridge.dialects.errors_up import read_error
+    from a2a_grpc_bridge.remote.bindings import decode_reply
+    from a2a_grpc_bridge.remote.repairs.tracker import mend_task
+    from a2a_grpc_bridge.remote.sse import EventParser
     from a2a_grpc_bridge.server.exchange import Exchange
     from a2a_grpc_bridge.server.jsonrpc import JsonRpc
-    from a2a_grpc_bridge.sse import EventParser
 
 from tests.fuzz.seeds import SEEDS, WORDS
 

@@ -1,54 +1,17 @@
-"""Runs the examples of docs/security.md and docs/limits.md, and holds the table of limits to the code."""
+"""Runs the examples of docs/security.md and docs/limits.md."""
 
-import re
 import shutil
 
 import pytest
 
 from a2a_grpc import errors as e
-from a2a_grpc import limits, validation
-from a2a_grpc.transport import status
-from a2a_grpc_bridge import webhooks
-from a2a_grpc_bridge.client import aliases, discovery, http, relay
-from a2a_grpc_bridge.client.repairs import flights, service
-from a2a_grpc_bridge.dialects import cards
+from a2a_grpc import limits
 from a2a_grpc_bridge.security import signing
-from a2a_grpc_bridge.server import listener
-from a2a_grpc_bridge.settings import Settings
 from tests.support.calls import client, running, texts
 from tests.support.docs import blocks
-from tests.support.processes import ROOT
 from tests.support.security import Issuer, Key, card_of, who, witness
 
 PAGE = "docs/security.md"
-FIXED = {
-    "values": limits.Limits().max_values,
-    "nesting": limits.MAX_NESTING,
-    "headers": listener.MAX_HEADER_SIZE,
-    "id": limits.MAX_ID_BYTES,
-    "page size": validation.MAX_PAGE_SIZE,
-    "webhooks": limits.MAX_WEBHOOKS,
-    "webhook URL": webhooks._MAX_URL,
-    "webhook credentials": validation.MAX_HEADER_TEXT,
-    "error text": status._MAX_MESSAGE_BYTES,
-    "error details": status._MAX_STATUS_BYTES,
-    "small replies": http._MAX_ERROR_SIZE,
-    "signatures": signing.MAX_SIGNATURES,
-    "security requirements": cards._MAX_REQUIREMENTS,
-    "task names": aliases.MAX_ALIASES,
-    "unreported failures": flights._KEPT_FAILURES,
-    "discovery": discovery._PROBE_SECONDS,
-    "cancel": service._CANCEL_SECONDS,
-    "upstream outage": relay._PATIENCE,
-}
-
-
-def test_the_table_of_limits_has_the_codes_defaults():
-    rows = re.findall(r"^\| ([^|]+) \| ([0-9,]+) ?(\w*) \|", (ROOT / "docs/limits.md").read_text(), re.M)
-    units = {"": 1, "s": 1, "KiB": 1024, "MiB": limits.MIB}
-    options = [name for name, field in Settings.model_fields.items() if field.title == "Limits"]
-    expected = {f"`{name}`": getattr(Settings(), name) for name in (*options, "webhook_timeout")} | FIXED
-    assert {name: int(number.replace(",", "")) * units[unit] for name, number, unit in rows} == expected
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
 from a2a_grpc.transport.client import GrpcClient
 from a2a_grpc_bridge import serving
-from a2a_grpc_bridge.client.bindings import JsonRpcClient, RestClient
-from a2a_grpc_bridge.client.http import HttpPeer
 from a2a_grpc_bridge.dialects import JSONRPC
+from a2a_grpc_bridge.remote.bindings import JsonRpcClient, RestClient
+from a2a_grpc_bridge.remote.http import HttpPeer
 
 CURRENT = ("grpc", "1.0", "http+json")
 OLDER = ("grpc-0.3", "0.3", "0.2", "0.1")

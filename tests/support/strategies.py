@@ -8,7 +8,7 @@ from google.protobuf.struct_pb2 import Struct, Value
 from google.protobuf.timestamp_pb2 import Timestamp
 from hypothesis import strategies as st
 
-from a2a_grpc.types._schema import is_repeated
+from a2a_grpc.types.descriptors import is_repeated
 
 TEXT = st.text(max_size=6)
 NUMBERS = st.integers(-(2**53), 2**53) | st.floats(allow_nan=False, allow_infinity=False)

@@ -12,11 +12,12 @@ from yarl import URL
 from a2a_grpc.errors import MethodNotFoundError, SetupError
 from a2a_grpc.guard import Guarded
 from a2a_grpc.service import OPERATIONS
-from a2a_grpc_bridge.app.backend import check_roles, open_agent, open_bridge
-from a2a_grpc_bridge.app.cards import INDEX_PATH, Publisher
+from a2a_grpc_bridge.app.backend import open_agent
+from a2a_grpc_bridge.app.bridging import check_roles, open_bridge
 from a2a_grpc_bridge.app.loading import as_agent, import_object
-from a2a_grpc_bridge.client.card import CARD_PATHS
-from a2a_grpc_bridge.metrics import Metrics, Observed, Tracer
+from a2a_grpc_bridge.app.publishing import INDEX_PATH, Publisher
+from a2a_grpc_bridge.observe.metrics import Metrics, Observed, Tracer
+from a2a_grpc_bridge.remote.card_reading import CARD_PATHS
 from a2a_grpc_bridge.security.schemes import ApiKeys, Authenticator, Scheme
 from a2a_grpc_bridge.security.tls import client_tls
 from a2a_grpc_bridge.server.asgi import HttpApp, Page
@@ -49,7 +50,7 @@ def _tracer(settings: Settings) -> Tracer | None:
     if not settings.otel:
         return None
     try:
-        from a2a_grpc_bridge.tracing import export_spans, traced
+        from a2a_grpc_bridge.observe.tracing import export_spans, traced
 
         export_spans()
     except ModuleNotFoundError:

@@ -12,7 +12,7 @@ from typing import Any
 
 from a2a_grpc.engine.agent import Agent, agent
 from a2a_grpc.errors import SetupError
-from a2a_grpc_bridge.client.card import load_card
+from a2a_grpc_bridge.remote.card_reading import load_card
 
 
 def _locate(path: str) -> tuple[str, str]:
@@ -56,7 +56,7 @@ def as_agent(thing: Any, card: Path | None) -> Agent:
     """Takes an `@agent`, a bare executor, or an a2a-sdk `AgentExecutor` or its class."""
     if not isinstance(thing, Agent):
         if hasattr(thing, "execute") and hasattr(thing, "cancel"):
-            from a2a_grpc_bridge.sdk_executor import from_sdk
+            from a2a_grpc_bridge.adapters.a2a_sdk import from_sdk
 
             thing = from_sdk(thing)
         else:

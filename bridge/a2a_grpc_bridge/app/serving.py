@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 from a2a_grpc.errors import SetupError
 from a2a_grpc.transport.server import GrpcServer
 from a2a_grpc_bridge.app.application import Application
-from a2a_grpc_bridge.app.cards import reachable
+from a2a_grpc_bridge.app.publishing import reachable
 from a2a_grpc_bridge.hosts import is_loopback
-from a2a_grpc_bridge.logs import configure_logging
+from a2a_grpc_bridge.observe.logs import configure_logging
 from a2a_grpc_bridge.security.tls import server_tls
 from a2a_grpc_bridge.server.listener import HttpListener, bind
 from a2a_grpc_bridge.settings import Settings, load_settings, misspelled_variables

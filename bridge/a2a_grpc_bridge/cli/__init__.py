@@ -9,7 +9,7 @@ import typer
 from a2a_grpc.errors import A2AError, SetupError
 from a2a_grpc_bridge.cli import probe, servers, stubs
 from a2a_grpc_bridge.cli.calling import commands
-from a2a_grpc_bridge.logs import harmless
+from a2a_grpc_bridge.observe.logs import harmless
 
 app = typer.Typer(
     add_completion=False,

@@ -7,15 +7,15 @@ import typer
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc_bridge.cli.servers import with_options
-from a2a_grpc_bridge.logs import harmless
+from a2a_grpc_bridge.observe.logs import harmless
 from a2a_grpc_bridge.settings import load_settings
 
 if TYPE_CHECKING:
-    from a2a_grpc_bridge.client.discovery import Found
+    from a2a_grpc_bridge.remote.discovery import Found
 
 
 def _report(found: "Found") -> dict[str, Any]:
-    from a2a_grpc_bridge.client.discovery import DIALECTS
+    from a2a_grpc_bridge.remote.discovery import DIALECTS
 
     binding, version = DIALECTS[found.dialect]
     habits, capabilities, old = found.habits, found.card.capabilities, version != "1.0"
@@ -63,8 +63,8 @@ def probe(
     from rich.console import Console
     from rich.table import Table
 
-    from a2a_grpc_bridge.app.backend import reach
-    from a2a_grpc_bridge.client.upstream import Upstream
+    from a2a_grpc_bridge.app.reaching import reach
+    from a2a_grpc_bridge.remote.upstream import Upstream
 
     if output not in ("text", "json"):
         raise SetupError("--output is text or json")

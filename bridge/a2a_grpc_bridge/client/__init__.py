@@ -1,1 +1,1 @@
-"""Calling agents: a client for each binding, discovery, and the repair of agents that misbehave."""
+"""The public client: `connect`, and plain values in and out."""

@@ -7,7 +7,8 @@ from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.transport.v03 import FILENAME, MEDIA_TYPE, WRAPPED_DATA
 from a2a_grpc_bridge.codec import Json
-from a2a_grpc_bridge.dialects.cards import card_down, card_up
+from a2a_grpc_bridge.dialects.cards_down import card_down
+from a2a_grpc_bridge.dialects.cards_up import card_up
 from a2a_grpc_bridge.dialects.v1 import V1
 
 STATES = {name: name.removeprefix("TASK_STATE_").lower().replace("_", "-") for name in list(t.TaskState.keys())}

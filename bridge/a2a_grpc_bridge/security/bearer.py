@@ -14,8 +14,8 @@ from yarl import URL
 from a2a_grpc import types as t
 from a2a_grpc.errors import A2AError, SetupError, UnauthenticatedError, UnavailableError
 from a2a_grpc.service import Call, Caller
-from a2a_grpc_bridge.client.http import fetch_json
 from a2a_grpc_bridge.hosts import is_loopback
+from a2a_grpc_bridge.remote.http import fetch_json
 
 logger = logging.getLogger("a2a_grpc")
 _KEYS_LAST = 300.0

@@ -10,7 +10,7 @@ from yarl import URL
 
 from a2a_grpc.errors import A2AError, DeadlineExceededError, UnauthenticatedError, UnavailableError
 from a2a_grpc.service import Call
-from a2a_grpc_bridge.client.http import NotSentError, fetch_json
+from a2a_grpc_bridge.remote.http import NotSentError, fetch_json
 
 
 class ClientCredentials:

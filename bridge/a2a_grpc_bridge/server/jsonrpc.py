@@ -9,7 +9,7 @@ from a2a_grpc import service as s
 from a2a_grpc.transport.v03 import with_final
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects import V01, V02, V03, V1
-from a2a_grpc_bridge.dialects.failures import jsonrpc_error
+from a2a_grpc_bridge.dialects.errors_down import jsonrpc_error
 from a2a_grpc_bridge.dialects.v01 import Either
 from a2a_grpc_bridge.server.exchange import Exchange
 from a2a_grpc_bridge.server.named_tasks import NamedTasks

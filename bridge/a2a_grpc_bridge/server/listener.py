@@ -13,7 +13,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from a2a_grpc.errors import ResourceExhaustedError, SetupError
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.dialects.failures import rest_error
+from a2a_grpc_bridge.dialects.errors_down import rest_error
 
 MAX_HEADER_SIZE = 64 * 1024
 _REFUSAL = b"HTTP/1.1 %d \r\ncontent-type: application/json\r\nconnection: close\r\ncontent-length: %d\r\n\r\n%b"

@@ -8,8 +8,9 @@ from weakref import WeakValueDictionary
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
-from a2a_grpc.engine.state import RUNNING, STOPPED, WAITING, cut_history
 from a2a_grpc.errors import InvalidParamsError, TaskNotFoundError, UnsupportedOperationError
+from a2a_grpc.task.events import cut_history
+from a2a_grpc.task.states import RUNNING, STOPPED, WAITING
 from a2a_grpc.values import digest
 from a2a_grpc_bridge.dialects.v01 import MESSAGE_ID_PREFIX
 

@@ -9,8 +9,8 @@ import orjson
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.dialects.cards import card_down
-from a2a_grpc_bridge.dialects.failures import rest_error
+from a2a_grpc_bridge.dialects.cards_down import card_down
+from a2a_grpc_bridge.dialects.errors_down import rest_error
 from a2a_grpc_bridge.dialects.v02 import EXTENDED_CARD_PATH
 from a2a_grpc_bridge.server.exchange import Exchange, with_status
 from a2a_grpc_bridge.server.jsonrpc import parse_json

@@ -14,19 +14,20 @@ from typing import Any
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
-from a2a_grpc.engine.state import STOPPED, cut_history
+from a2a_grpc.task.events import cut_history
+from a2a_grpc.task.states import STOPPED
 from a2a_grpc.values import FieldError, fill_struct
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.app.connect import RECONNECT_SECONDS, Client, Stream, list_request
-from a2a_grpc_bridge.app.following import may_pass, within
-from a2a_grpc_bridge.app.results import Result, Sending
 from a2a_grpc_bridge.cli.calling import parts
 from a2a_grpc_bridge.cli.calling.failures import Failure, note
 from a2a_grpc_bridge.cli.calling.live import Progress
 from a2a_grpc_bridge.cli.calling.options import Options
 from a2a_grpc_bridge.cli.calling.output import Output
 from a2a_grpc_bridge.cli.calling.reaching import connected, locate
-from a2a_grpc_bridge.dialects.cards import card_up
+from a2a_grpc_bridge.client.connect import RECONNECT_SECONDS, Client, Stream, card_problems, list_request, task_pages
+from a2a_grpc_bridge.client.following import may_pass, within
+from a2a_grpc_bridge.client.results import Result, Sending
+from a2a_grpc_bridge.dialects.cards_up import card_up
 
 logger = logging.getLogger("a2a_grpc")
 _POLL_SECONDS = 2.0
@@ -228,7 +229,7 @@ async def task_list(
         raise e.SetupError("--since: write it like 2030-01-31 or 2030-01-31T12:00:00Z") from None
     request.page_token, whole = page_token or "", t.ListTasksResponse()
     async with connected(out.options) as agent:
-        async for page in agent._pages(request):
+        async for page in task_pages(agent, request):
             if out.as_json and not out.options.stream:
                 whole.MergeFrom(page)
             elif out.as_json:
@@ -256,7 +257,7 @@ async def card_get(out: Output, validate: bool, extended: bool) -> None:
     card, problems = located.target.card, located.problems
     if extended or not card:
         async with connected(out.options, located) as agent:
-            card, problems = (await agent.extended_card(), []) if extended else (agent.card, agent._problems)
+            card, problems = (await agent.extended_card(), []) if extended else (agent.card, card_problems(agent))
     else:
         with suppress(FieldError):  # As the agent wrote it, with nothing filled in.
             card = codec.decode(card_up(located.document), t.AgentCard(), exact=False)

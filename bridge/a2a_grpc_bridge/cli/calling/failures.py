@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 from a2a_grpc import errors as e
-from a2a_grpc_bridge.logs import harmless
+from a2a_grpc_bridge.observe.logs import harmless
 
 _EXIT_CODES = {
     "USAGE": 2,

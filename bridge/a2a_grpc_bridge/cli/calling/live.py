@@ -4,8 +4,8 @@ import sys
 import time
 from typing import Any, Self
 
-from a2a_grpc_bridge.app.results import Result
 from a2a_grpc_bridge.cli.calling.output import readable
+from a2a_grpc_bridge.client.results import Result
 
 _KEPT_CHARACTERS = 4000
 _SPINNER = "|/-\\"

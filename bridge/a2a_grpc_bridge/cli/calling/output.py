@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.state import FINISHED, state_name
+from a2a_grpc.task.states import FINISHED, state_name
 from a2a_grpc.values import read_struct, read_value
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.app.results import Result, Update
 from a2a_grpc_bridge.cli.calling.failures import note
 from a2a_grpc_bridge.cli.calling.options import Format, Options
 from a2a_grpc_bridge.cli.calling.parts import joined
-from a2a_grpc_bridge.logs import harmless
+from a2a_grpc_bridge.client.results import Result, Update
+from a2a_grpc_bridge.observe.logs import harmless
 
 # Python calls these unprintable, but they are ordinary in prose and emoji, and no terminal acts on them.
 _PROSE = "\t\u00a0\u2009\u200c\u200d\u202f\u3000"

@@ -16,7 +16,7 @@ from a2a_grpc import types as t
 from a2a_grpc.errors import SetupError
 from a2a_grpc.values import FieldError, fill_value, read_value
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.app.results import Result, media_type_of
+from a2a_grpc_bridge.client.results import Result, media_type_of
 
 
 def _read(flag: str, name: str, limit: int) -> bytes:

@@ -18,14 +18,14 @@ from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call
 from a2a_grpc.transport.client import parse_address
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.app.connect import TRANSPORTS, Client, open_client, transport_names
 from a2a_grpc_bridge.cli.calling.failures import Failure, note
 from a2a_grpc_bridge.cli.calling.options import Options
-from a2a_grpc_bridge.client.card import fetch_card, read_card
-from a2a_grpc_bridge.client.discovery import Target
-from a2a_grpc_bridge.client.http import HttpPeer
+from a2a_grpc_bridge.client.connect import TRANSPORTS, Client, card_problems, open_client, transport_names
 from a2a_grpc_bridge.files import read_text
 from a2a_grpc_bridge.hosts import host_name, is_loopback
+from a2a_grpc_bridge.remote.card_reading import fetch_card, read_card
+from a2a_grpc_bridge.remote.discovery import Target
+from a2a_grpc_bridge.remote.http import HttpPeer
 from a2a_grpc_bridge.security.tls import client_tls
 
 logger = logging.getLogger("a2a_grpc")
@@ -185,7 +185,7 @@ async def connected(options: Options, located: Located | None = None) -> AsyncIt
             older = replace(target, dialect="grpc-0.3" if (client.transport, version) == ("GRPC", "0.3") else version)
             client = await stack.enter_async_context(open_client(older, lambda: headers, limits, **more))
         logger.info("using A2A %s over %s", client.version, client.transport)
-        for problem in client._problems:
+        for problem in card_problems(client):
             logger.info("about the card: %s", problem)
         if client.version != version:
             message = f"the agent speaks A2A {client.version}, not {version}"

@@ -1,0 +1,52 @@
+"""Builds a task's messages and events, and trims a task for its reader."""
+
+import time
+
+from a2a_grpc import types as t
+from a2a_grpc.task.states import State
+from a2a_grpc.values import fill_part, new_id
+
+
+def stamp(status: t.TaskStatus) -> None:
+    """Stores order tasks by microseconds, so a timestamp is no finer."""
+    seconds, micros = divmod(time.time_ns() // 1000, 1_000_000)
+    timestamp = status.timestamp
+    timestamp.seconds = seconds
+    timestamp.nanos = micros * 1000
+
+
+def agent_message(*content: object) -> t.Message:
+    """A message from the agent. A `Message` given as the only content is used as it is."""
+    message = t.Message()
+    if len(content) == 1 and isinstance(content[0], t.Message):
+        message.CopyFrom(content[0])
+    else:
+        for item in content:
+            fill_part(message.parts.add(), item)
+    if not message.parts:
+        raise ValueError("a message needs at least one part")
+    message.message_id = message.message_id or new_id()
+    message.role = message.role or t.ROLE_AGENT
+    return message
+
+
+def status_event(task: t.Task, state: State, message: t.Message | None = None) -> t.StreamResponse:
+    event = t.StreamResponse()
+    update = event.status_update
+    update.task_id = task.id
+    update.context_id = task.context_id
+    status = update.status
+    status.state = state
+    stamp(status)
+    if message:
+        status.message.CopyFrom(message)
+        status.message.task_id = task.id
+        status.message.context_id = task.context_id
+    return event
+
+
+def cut_history(task: t.Task, asked: t.SendMessageConfiguration | t.GetTaskRequest | t.ListTasksRequest) -> t.Task:
+    """Applies the `history_length` of a request or configuration, in place."""
+    if asked.HasField("history_length"):
+        del task.history[: max(len(task.history) - asked.history_length, 0)]
+    return task

@@ -1,0 +1,88 @@
+"""Folding: applying events, in order, to get the task that they describe."""
+
+from a2a_grpc import types as t
+
+# An update needs a part, so an artifact that is closed after its last chunk has gone ends with this.
+END_MARKER = t.Part(text="")
+
+
+class Fold:
+    """A task built up from its events, at a cost that does not grow with the task."""
+
+    __slots__ = ("_artifacts", "answered", "context_id", "state", "task", "task_id")
+
+    def __init__(self, task: t.Task) -> None:
+        self.task = task
+        self._index()
+
+    def _index(self) -> None:
+        """Keeps in plain attributes what is read for every event, as protobuf's fields are slow to read."""
+        task = self.task
+        self.task_id = task.id
+        self.context_id = task.context_id
+        self.state = task.status.state
+        self.answered: t.TaskStatus | None = None
+        """The status that the caller's latest message was an answer to."""
+        self._artifacts = {artifact.artifact_id: artifact for artifact in task.artifacts}
+
+    def artifact(self, id: str) -> t.Artifact | None:
+        return self._artifacts.get(id)
+
+    def apply(self, event: t.StreamResponse) -> None:
+        kind = event.WhichOneof("payload")
+        if kind == "artifact_update":
+            self._apply_artifact(event.artifact_update)
+        elif kind == "task":
+            self.task.CopyFrom(event.task)
+            self._index()
+        elif kind == "message":
+            self.answered = t.TaskStatus.FromString(self.task.status.SerializeToString())
+            self._retire_status_message()
+            self.task.history.append(event.message)
+        else:
+            self._apply_status(event.status_update)
+
+    def _retire_status_message(self) -> None:
+        """A status message joins the history once something comes after it."""
+        status = self.task.status
+        if status.HasField("message"):
+            history = self.task.history
+            if not history or history[-1] != status.message:
+                history.append(status.message)
+            status.ClearField("message")
+
+    def _apply_status(self, update: t.TaskStatusUpdateEvent) -> None:
+        self._retire_status_message()
+        status = self.task.status
+        status.CopyFrom(update.status)
+        self.state = status.state
+        if update.HasField("metadata"):
+            _merge_metadata(self.task, update)
+
+    def _apply_artifact(self, update: t.TaskArtifactUpdateEvent) -> None:
+        new = update.artifact
+        old = self._artifacts.get(new.artifact_id)
+        if old is None:
+            old = self.task.artifacts.add()
+            self._artifacts[new.artifact_id] = old
+        elif update.append:
+            if not (update.last_chunk and _is_end_marker(new)):
+                old.parts.extend(new.parts)
+            if new.HasField("metadata"):
+                _merge_metadata(old, new)
+            return
+        old.CopyFrom(new)
+
+    def copy(self) -> t.Task:
+        task = t.Task()
+        task.CopyFrom(self.task)
+        return task
+
+
+def _is_end_marker(artifact: t.Artifact) -> bool:
+    return len(artifact.parts) == 1 and artifact.parts[0] == END_MARKER
+
+
+def _merge_metadata(old: t.Task | t.Artifact, new: t.TaskStatusUpdateEvent | t.Artifact) -> None:
+    for key, value in new.metadata.fields.items():
+        old.metadata.fields[key].CopyFrom(value)

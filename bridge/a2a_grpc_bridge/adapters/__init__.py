@@ -1,0 +1,1 @@
+"""Executors made from other libraries' objects."""

@@ -1,0 +1,76 @@
+"""Puts a bridge together, with or without a store."""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from contextvars import copy_context
+from functools import partial
+
+from a2a_grpc import service as s
+from a2a_grpc.errors import SetupError
+from a2a_grpc_bridge.app.backend import Backend, open_engine
+from a2a_grpc_bridge.app.reaching import reach
+from a2a_grpc_bridge.observe.logs import AGENT
+from a2a_grpc_bridge.observe.metrics import Metrics
+from a2a_grpc_bridge.proxy.aliases import Aliased
+from a2a_grpc_bridge.proxy.relay import Relay
+from a2a_grpc_bridge.proxy.routing import ByCredentials, Draining, Routed, pick
+from a2a_grpc_bridge.remote.upstream import Upstream
+from a2a_grpc_bridge.settings import AgentSettings, Settings
+
+
+def check_roles(settings: Settings, bridging: bool) -> None:
+    """Refuses an option that would be ignored, since it may be one that guards something."""
+    given = sorted(name for name in settings.model_fields_set if name in AgentSettings.model_fields)
+    if not bridging:
+        for name in [*given, *(["agents"] if settings.agents else [])]:
+            if name != "card":
+                raise SetupError(f"{name} is an option of `bridge`, not of `serve`")
+    elif settings.agents and settings.upstream:
+        raise SetupError("give one upstream, or agents in the configuration file, but not both")
+    elif settings.agents and given:
+        raise SetupError(f"{given[0]}: with many agents, each has its own; put it under [agents.NAME]")
+    elif not (settings.agents or settings.upstream):
+        raise SetupError("give the agent's URL or grpc://HOST:PORT, or --config with [agents.NAME] tables")
+
+
+async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics, stack: AsyncExitStack) -> Backend:
+    if authenticates and not settings.store:
+        raise SetupError(
+            "a bridge that authenticates callers needs --store (memory will do): without one it cannot know "
+            "whose a task is, and any caller could read any other's"
+        )
+    upstreams: dict[str, Upstream] = {}
+    agents = settings.agents or {"": settings}
+    for name, own in agents.items():
+        try:
+            target, credentials = reach(own)
+        except SetupError as error:
+            raise SetupError(f"agents.{name}: {error}" if name else str(error)) from None
+        upstreams[name] = Upstream(
+            target,
+            settings.limits,
+            credentials=credentials,
+            forward=own.forward_headers,
+            pass_credentials=not authenticates,
+            on_card_fetch=metrics.card_fetch.observe,
+            # With a store, the engine counts outcomes.
+            on_outcome=(lambda state, seconds: None) if settings.store else metrics.outcome,
+        )
+        stack.push_async_callback(upstreams[name].close)  # Last, after whatever is pushed below has given its grace.
+    cards = {name: upstream.card for name, upstream in upstreams.items()}
+    services: Mapping[str, s.A2AService] = (
+        upstreams if settings.store else {n: Aliased(u) for n, u in upstreams.items()}
+    )
+    service = services.get("") or Routed(services)
+    if settings.store:
+        relay = Relay.to(service, settings.max_task_size, partial(pick, upstreams))
+        engine = await open_engine(relay, settings.store, settings, metrics, stack)
+        service = ByCredentials(engine, upstreams)
+    else:
+        service = Draining(service)
+        stack.push_async_callback(service.close, upstreams.values(), settings.grace)
+    for name, upstream in upstreams.items():
+        context = copy_context()
+        context.run(AGENT.set, name)
+        context.run(upstream.watch, agents[name].card_refresh)
+    return Backend(service, cards, settings.webhooks if settings.store else None, upstreams)

@@ -1,0 +1,45 @@
+"""From an agent's options to the means of calling it."""
+
+from a2a_grpc.errors import SetupError
+from a2a_grpc_bridge.remote.card_reading import load_card
+from a2a_grpc_bridge.remote.discovery import Target
+from a2a_grpc_bridge.remote.upstream import Credentials
+from a2a_grpc_bridge.security.client_credentials import ClientCredentials
+from a2a_grpc_bridge.security.tls import client_tls
+from a2a_grpc_bridge.settings import AgentSettings
+
+
+def reach(settings: AgentSettings) -> tuple[Target, Credentials | None]:
+    """How to call the upstream that the settings describe."""
+    if not settings.upstream:
+        raise SetupError("an agent needs an upstream: its URL, or grpc://HOST:PORT")
+    tls, grpc_tls = client_tls(settings.upstream_ca, settings.upstream_cert, settings.upstream_key)
+    verify = None
+    if settings.trusted_keys:
+        from a2a_grpc_bridge.security.signing import TrustedKeys
+
+        if settings.card:
+            raise SetupError("trusted_keys checks the agent's own card, so it cannot be used with card")
+        verify = TrustedKeys(settings.trusted_keys).verify
+    target = Target(
+        url=settings.upstream,
+        dialect=settings.dialect,
+        card=load_card(settings.card) if settings.card else None,
+        follow=settings.follow,
+        file_bytes=settings.upstream_file_bytes,
+        tls=tls,
+        grpc_tls=grpc_tls,
+        verify=verify,
+    )
+    fixed = {name: value.get_secret_value() for name, value in settings.upstream_headers.items()}
+    tokens = None
+    if settings.upstream_token_url:
+        if not (settings.upstream_client_id and settings.upstream_client_secret):
+            raise SetupError("upstream_token_url needs upstream_client_id and upstream_client_secret")
+        client = settings.upstream_client_id, settings.upstream_client_secret.get_secret_value()
+        tokens = ClientCredentials(settings.upstream_token_url, *client, scope=settings.upstream_scope, tls=tls)
+
+    async def credentials() -> dict[str, str]:
+        return fixed | (await tokens() if tokens else {})
+
+    return target, credentials if fixed or tokens else None

@@ -1,0 +1,261 @@
+"""`connect`: one API for calling an agent, whatever it speaks."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from inspect import isawaitable
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from a2a_grpc import errors as e
+from a2a_grpc import service as s
+from a2a_grpc import types as t
+from a2a_grpc.limits import Limits
+from a2a_grpc.task.states import FINISHED, STOPPED, state_name
+from a2a_grpc_bridge.client.following import Follower, within
+from a2a_grpc_bridge.client.results import Result, Sending, Update, make_request
+from a2a_grpc_bridge.remote.discovery import Found, Target
+from a2a_grpc_bridge.remote.upstream import Credentials, Upstream
+from a2a_grpc_bridge.security.tls import client_tls
+
+TRANSPORTS = ("GRPC", "JSONRPC", "HTTP+JSON")
+RECONNECT_SECONDS = 60.0
+_STATES = {state_name(state): state for state in t.TaskState.values() if state}
+File = str | Path
+
+
+class Stream:
+    """The updates of one task. Nothing is sent until it is first read, and closing it leaves the task running."""
+
+    def __init__(self, follower: Follower, updates: AsyncGenerator[Update, None]) -> None:
+        self._follower = follower
+        self._updates = updates
+        self._error: e.A2AError | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Update:
+        if self._error:
+            raise self._error
+        try:
+            return await anext(self._updates)
+        except e.A2AError as error:
+            self._error = error
+            raise
+
+    @property
+    def current(self) -> Result:
+        """The task as far as the stream has come."""
+        return self._follower.current
+
+    async def result(self) -> Result:
+        """Reads what is left, and returns the task with every update folded in."""
+        async for _ in self:
+            pass
+        return self.current
+
+    async def aclose(self) -> None:
+        await self._updates.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class Client:
+    """An agent that `connect` has reached. Every method raises a kind of `A2AError` when it fails."""
+
+    def __init__(
+        self,
+        upstream: Upstream,
+        found: Found,
+        limits: Limits,
+        tenant: str = "",
+        extensions: Sequence[str] = (),
+        timeout: float | None = None,
+        reconnect: float = RECONNECT_SECONDS,
+    ) -> None:
+        self.card = found.card
+        self.transport = found.binding
+        self.version = found.generation.version
+        self.service: s.A2AService = upstream
+        """All eleven operations, with the protocol's own types."""
+        self._upstream = upstream
+        self._problems = found.problems
+        self._limits = limits
+        self._tenant = tenant
+        self._extensions = tuple(extensions)
+        self._timeout = timeout
+        self._reconnect = reconnect
+
+    def _call(self, timeout: float | None = None) -> s.Call:
+        seconds = self._timeout if timeout is None else timeout
+        return s.Call(extensions=self._extensions, deadline=None if seconds is None else time.monotonic() + seconds)
+
+    async def _unary(self, operation: s.AnyOperation, request: Any, timeout: float | None = None) -> Any:
+        request.tenant, call = self._tenant, self._call(timeout)
+        return await within(call.deadline, operation.on(self.service, request, call))
+
+    def _follow(self, request: t.SendMessageRequest | str, timeout: float | None, until: Any = STOPPED) -> Stream:
+        limit = self._limits.max_task_size
+        follower = Follower(self._upstream, self._call(timeout), self._tenant, limit, self._reconnect)
+        return Stream(follower, follower.follow(request, until))
+
+    def stream(self, *content: object, **options: Unpack[Sending]) -> Stream:
+        """Sends a message, and follows its task until that finishes or waits for an answer."""
+        request = make_request(content, options, self._limits.max_message_size)
+        request.tenant = self._tenant
+        return self._follow(request, options.get("timeout"))
+
+    async def send(self, *content: object, **options: Unpack[Sending]) -> Result:
+        """Sends a message and waits. Content is `str`, `bytes`, `Path`, JSON values, pydantic models and `Part`s."""
+        # A plain SendMessage names its task only at the end, so it could not outlive its connection.
+        return await self.stream(*content, **options).result()
+
+    async def answer(self, question: Result, *content: object, **options: Unpack[Sending]) -> Result:
+        """Continues a waiting task. After a finished one or a plain message, begins a task in the same context."""
+        options["context_id"] = question.context_id
+        if question.task and question.task.status.state not in FINISHED:
+            options["task_id"] = question.task_id
+        return await self.send(*content, **options)
+
+    async def start(self, *content: object, **options: Unpack[Sending]) -> Result:
+        """Sends a message, and returns as soon as there is a task."""
+        request = make_request(content, options, self._limits.max_message_size)
+        request.configuration.return_immediately = True
+        response = await self._unary(s.SEND, request, options.get("timeout"))
+        return Result(response.task) if response.HasField("task") else Result(message=response.message)
+
+    def subscribe(self, task_id: str, *, until_finished: bool = False, timeout: float | None = None) -> Stream:
+        """The task so far, then its updates. With `until_finished`, it carries on while the task waits."""
+        return self._follow(task_id, timeout, FINISHED if until_finished else STOPPED)
+
+    async def get(self, task_id: str, *, history: int | None = None) -> Result:
+        return Result(await self._unary(s.GET, t.GetTaskRequest(id=task_id, history_length=history)))
+
+    async def cancel(self, task_id: str) -> Result:
+        return Result(await self._unary(s.CANCEL, t.CancelTaskRequest(id=task_id)))
+
+    async def extended_card(self) -> t.AgentCard:
+        card: t.AgentCard = await self._unary(s.EXTENDED_CARD, t.GetExtendedAgentCardRequest())
+        return card
+
+    async def list(
+        self,
+        *,
+        context_id: str = "",
+        state: str = "",
+        since: datetime | None = None,
+        history: int | None = None,
+        artifacts: bool = False,
+        page_size: int | None = None,
+    ) -> AsyncGenerator[Result, None]:
+        """The caller's tasks, latest first. Each page is fetched when it is reached."""
+        request = list_request(context_id, state, since, history, artifacts, page_size)
+        async for page in self._pages(request):
+            for task in page.tasks:
+                yield Result(task)
+
+    async def _pages(self, request: t.ListTasksRequest) -> AsyncGenerator[t.ListTasksResponse, None]:
+        tokens = set()
+        while request.page_token not in tokens:
+            tokens.add(request.page_token)
+            yield (page := await self._unary(s.LIST, request))
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+        raise e.InvalidAgentResponseError("the agent's pages of tasks go round in a circle")
+
+
+def card_problems(client: Client) -> list[str]:
+    """For the command line. This and `task_pages` are functions so that they are no part of `Client`'s public face."""
+    return client._problems
+
+
+def task_pages(client: Client, request: t.ListTasksRequest) -> AsyncGenerator[t.ListTasksResponse, None]:
+    return client._pages(request)
+
+
+def list_request(
+    context_id: str, state: str, since: datetime | None, history: int | None, artifacts: bool, page_size: int | None
+) -> t.ListTasksRequest:
+    request = t.ListTasksRequest(
+        context_id=context_id, history_length=history, include_artifacts=artifacts or None, page_size=page_size
+    )
+    if state:
+        if (name := state.lower().replace("_", "-").removeprefix("task-state-")) not in _STATES:
+            raise e.InvalidParamsError.at("status", f"must be one of {', '.join(_STATES)}")
+        request.status = _STATES[name]
+    if since:
+        request.status_timestamp_after.FromDatetime(since)
+    return request
+
+
+def transport_names(names: Iterable[str]) -> tuple[str, ...]:
+    spellings = {"JSON-RPC": "JSONRPC", "REST": "HTTP+JSON", "HTTP-JSON": "HTTP+JSON"} | {n: n for n in TRANSPORTS}
+    try:
+        return tuple(spellings[name.upper()] for name in names)
+    except KeyError as error:
+        raise e.SetupError(f"{error} is not a transport; choose from {', '.join(TRANSPORTS)}") from None
+
+
+@asynccontextmanager
+async def open_client(
+    target: Target, credentials: Credentials | None, limits: Limits, **options: Any
+) -> AsyncIterator[Client]:
+    upstream = Upstream(target, limits, credentials=credentials)
+    try:
+        found = await within(options.get("timeout") and time.monotonic() + options["timeout"], upstream.find())
+        yield Client(upstream, found, limits, **options)
+    finally:
+        await upstream.close()
+
+
+def _many(given: Any) -> Sequence[Any]:
+    return [given] if isinstance(given, str | Path) else given
+
+
+@asynccontextmanager
+async def connect(
+    url: str,
+    *,
+    transports: str | Sequence[str] = TRANSPORTS,
+    headers: Mapping[str, str] | None = None,
+    credentials: Credentials | None = None,
+    ca: File | None = None,
+    cert: File | None = None,
+    key: File | None = None,
+    trusted_keys: File | Sequence[File] = (),
+    follow: bool = False,
+    tenant: str = "",
+    extensions: str | Sequence[str] = (),
+    timeout: float | None = None,
+    reconnect: float = RECONNECT_SECONDS,
+    max_message_size: int = Limits().max_message_size,
+) -> AsyncIterator[Client]:
+    """Reads an agent's card, and takes the first of `transports` that the card offers and that answers.
+
+    `url` is the agent's base URL, its card's URL, or grpc(s)://HOST:PORT. `credentials` is called before
+    each request, and returns headers to add to `headers`. A broken stream is retried for `reconnect` seconds.
+    """
+    tls, grpc_tls = client_tls(*(Path(path).expanduser() if path else None for path in (ca, cert, key)))
+    verify = None
+    if trusted_keys:
+        from a2a_grpc_bridge.security.signing import TrustedKeys
+
+        verify = TrustedKeys(Path(path).expanduser() for path in _many(trusted_keys)).verify
+    prefer = transport_names(_many(transports))
+    target = Target(url=url.strip(), follow=follow, prefer=prefer, tls=tls, grpc_tls=grpc_tls, verify=verify)
+
+    async def all_headers() -> Mapping[str, str]:
+        fresh = credentials() if credentials else {}
+        return {**(headers or {}), **(await fresh if isawaitable(fresh) else fresh)}
+
+    limits = Limits(max_message_size=max_message_size)
+    options = {"tenant": tenant, "extensions": _many(extensions), "timeout": timeout, "reconnect": reconnect}
+    async with open_client(target, all_headers, limits, **options) as client:
+        yield client

@@ -1,0 +1,1 @@
+"""What only a bridge has: the relay, task aliases, routing and the registry."""
