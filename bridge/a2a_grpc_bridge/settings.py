@@ -112,7 +112,9 @@ class AgentSettings(BaseModel):
 
     card: File | None = _option(None, "Agent", "A JSON card to serve in place of the agent's own.")
     upstream: str | None = None
-    dialect: str | None = _option(None, "Upstream", "1.0, 0.3, 0.2, 0.1, python-a2a, http+json, grpc or grpc-0.3.")
+    dialect: str | None = _option(
+        None, "Upstream", "1.0, 0.3, 0.2, 0.1, python-a2a, http+json, http+json-0.3, grpc or grpc-0.3."
+    )
     follow: bool = _option(False, "Upstream", "Follow the card or a redirect to another host.")
     card_refresh: float = _option(30, "Upstream", "Seconds between looks at the agent's card and health.", gt=0)
     upstream_file_bytes: FileBytes = _option("base64", "Upstream", "How a 0.3 gRPC agent holds files.")
@@ -173,6 +175,7 @@ class Settings(AgentSettings):
     webhooks: bool = _option(True, "Webhooks", "Offer push notifications.")
     webhook_allow: Words = _option([], "Webhooks", "Private addresses or networks that may be called.")
     webhook_secret: SecretStr | None = _option(None, "Webhooks", "Sign deliveries with this base64 secret.")
+    webhook_retry_for: float = _option(86_400, "Webhooks", "Seconds of retries before a webhook is parked.", gt=0)
     webhook_timeout: float = _option(10, "Webhooks", "Seconds for one attempt.", gt=0)
 
     max_message_size: Size = _option(_LIMITS.max_message_size, "Limits", "Bytes in a message.", gt=0, lt=2**31)
