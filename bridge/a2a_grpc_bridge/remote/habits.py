@@ -1,6 +1,25 @@
 """What is known of how an agent behaves."""
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+logger = logging.getLogger("a2a_grpc")
+
+
+class Noticed:
+    """The repairs that an agent has needed, for `probe --send` and the debug log. Each is a fixed sentence of ours."""
+
+    def __init__(self) -> None:
+        self._repairs: dict[str, None] = {}
+
+    def add(self, repair: str) -> None:
+        if repair not in self._repairs:
+            self._repairs[repair] = None
+            logger.debug("repaired: %s", repair)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._repairs)
 
 
 @dataclass(frozen=True)
@@ -14,3 +33,4 @@ class Habits:
     """The caller chooses task ids."""
     stream_only: bool = False
     """Its plain send drops parts, and its stream does not."""
+    noticed: Noticed = field(default_factory=Noticed, compare=False)
