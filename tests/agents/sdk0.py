@@ -1,15 +1,18 @@
+"""a2a-sdk 0.2 or 0.3. Usage: PORT [rest]. With `rest` it serves HTTP+JSON alone."""
+
 import asyncio
 import sys
 
 import uvicorn
+from a2a.server import apps
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.apps import A2AStarletteApplication
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCard, Part, TaskArtifactUpdateEvent, TaskState, TextPart
 from a2a.utils import new_task
 
 PORT = int(sys.argv[1])
+REST = sys.argv[2:] == ["rest"]
 
 
 async def call(result):  # early releases have synchronous queue methods
@@ -68,6 +71,8 @@ card = AgentCard.model_validate(
         "defaultOutputModes": ["text/plain"],
         "skills": [{"id": "echo", "name": "echo", "description": "echo", "tags": ["echo"]}],
     }
+    | ({"url": f"http://127.0.0.1:{PORT}", "preferredTransport": "HTTP+JSON"} if REST else {})
 )
 handler = DefaultRequestHandler(agent_executor=Zoo(), task_store=InMemoryTaskStore())
-uvicorn.run(A2AStarletteApplication(card, handler).build(), host="127.0.0.1", port=PORT, log_level="warning")
+application = apps.A2ARESTFastAPIApplication if REST else apps.A2AStarletteApplication
+uvicorn.run(application(card, handler).build(), host="127.0.0.1", port=PORT, log_level="warning")
