@@ -11,11 +11,14 @@ from typing import Any, TypeVar
 
 import orjson
 from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import InvalidAgentResponseError
+from a2a_grpc.types import v03
 from a2a_grpc.types.descriptors import is_repeated
 from a2a_grpc.values import FieldError, fill_struct, fill_value, read_struct, read_value
 
@@ -70,7 +73,7 @@ def decode(data: Any, message: M, exact: bool) -> M:
     for key, value in data.items():
         if setter := setters.get(key):
             try:
-                if value is not None or (key == "data" and _is_only_content(data)):
+                if value is not None or (key == "data" and type(message) is t.Part and _is_only_content(data)):
                     setter(message, value, exact)
             except FieldError as error:
                 raise error.within(key) from None
@@ -242,9 +245,13 @@ def _decoder(field: Any) -> _Fill:
     return exclusive
 
 
-_MESSAGES = t.DESCRIPTOR.message_types_by_name
-_ENCODERS = {field: (field.json_name, _encoder(field)) for kind in _MESSAGES.values() for field in kind.fields}
+_MESSAGES = [
+    *t.DESCRIPTOR.message_types_by_name.values(),
+    *v03.DESCRIPTOR.message_types_by_name.values(),
+    Empty.DESCRIPTOR,
+]
+_ENCODERS = {field: (field.json_name, _encoder(field)) for kind in _MESSAGES for field in kind.fields}
 _DECODERS: dict[type, dict[str, _Fill]] = {
-    getattr(t, name): {key: _decoder(field) for field in kind.fields for key in (field.json_name, field.name)}
-    for name, kind in _MESSAGES.items()
+    GetMessageClass(kind): {key: _decoder(field) for field in kind.fields for key in (field.json_name, field.name)}
+    for kind in _MESSAGES
 }
