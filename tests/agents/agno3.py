@@ -1,4 +1,7 @@
-"""An Agno agent on a scripted model, served by AgentOS."""
+"""An Agno agent on a scripted model, served by AgentOS.
+
+`file` sends a link to an image, and `describe` says in base64 what file it was sent.
+"""
 
 import asyncio
 import sys
@@ -7,6 +10,7 @@ from dataclasses import dataclass
 import uvicorn
 from agno.agent import Agent
 from agno.db.in_memory import InMemoryDb
+from agno.media import Image
 from agno.models.base import Model
 from agno.models.response import ModelResponse
 from agno.os import AgentOS
@@ -18,6 +22,11 @@ class Scripted(Model):
 
     async def ainvoke_stream(self, messages, **_):
         text = messages[-1].content
+        if text == "describe":
+            content = messages[-1].files[0].content
+            text = content.decode() if isinstance(content, bytes) else content
+        if text == "file":
+            yield ModelResponse(role="assistant", images=[Image(url="https://example.com/f.jpg")])
         if text == "fail":
             raise RuntimeError("boom")
         if text == "slow":
@@ -26,8 +35,9 @@ class Scripted(Model):
             yield ModelResponse(role="assistant", content=piece)
 
     async def ainvoke(self, messages, **_):
-        pieces = [response.content async for response in self.ainvoke_stream(messages)]
-        return ModelResponse(role="assistant", content="".join(pieces))
+        responses = [response async for response in self.ainvoke_stream(messages)]
+        content = "".join(response.content or "" for response in responses)
+        return ModelResponse(role="assistant", content=content, images=responses[0].images)
 
     def invoke(self, *a, **k):
         raise NotImplementedError

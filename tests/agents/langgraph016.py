@@ -1,4 +1,7 @@
-"""A LangGraph graph on a scripted model, served as `langgraph dev` serves it."""
+"""A LangGraph graph on a scripted model, served as `langgraph dev` serves it.
+
+`file` sends a file, and `describe` says in base64 what file it was sent.
+"""
 
 import asyncio
 import shutil
@@ -9,6 +12,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
+
+FILE = {"type": "file", "base64": "+/8AAQ==", "mime_type": "application/octet-stream"}
 
 
 class Scripted(BaseChatModel):
@@ -23,7 +28,14 @@ class Scripted(BaseChatModel):
 
 
 async def zoo(state):
-    text = state["messages"][-1].text
+    message = state["messages"][-1]
+    text = message.text
+    if text == "describe":
+        text = message.content[-1]["base64"]
+    elif isinstance(message.content, list):  # The message has files.
+        return {"messages": [AIMessage(message.content)]}
+    if text == "file":
+        return {"messages": [AIMessage([FILE])]}
     if text == "ask":
         text = str(interrupt("which?"))
     if text == "fail":

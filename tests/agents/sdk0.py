@@ -1,4 +1,7 @@
-"""a2a-sdk 0.2 or 0.3. Usage: PORT [rest]. With `rest` it serves HTTP+JSON alone."""
+"""a2a-sdk 0.2 or 0.3. Usage: PORT [rest]. With `rest` it serves HTTP+JSON alone.
+
+`file` sends a file, and `describe` says in base64 what file it was sent.
+"""
 
 import asyncio
 import sys
@@ -13,6 +16,7 @@ from a2a.utils import new_task
 
 PORT = int(sys.argv[1])
 REST = sys.argv[2:] == ["rest"]
+FILE = {"bytes": "+/8AAQ==", "mimeType": "application/octet-stream"}
 
 
 async def call(result):  # early releases have synchronous queue methods
@@ -51,6 +55,10 @@ class Zoo(AgentExecutor):
                         )
                     )
                 )
+        elif text == "file":
+            await call(up.add_artifact([Part.model_validate({"kind": "file", "file": FILE})]))
+        elif text == "describe":
+            await call(up.add_artifact([Part(root=TextPart(text=ctx.message.parts[-1].root.file.bytes))]))
         else:
             await call(up.add_artifact(ctx.message.parts, name="echo"))
         await call(up.complete())
