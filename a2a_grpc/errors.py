@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from enum import Enum, auto
 from typing import Any, ClassVar, Self
 
 Detail = dict[str, Any]
@@ -14,8 +15,27 @@ PLAIN_DATA = TYPE_PREFIX + "google.protobuf.Value"
 RETRY_INFO = TYPE_PREFIX + "google.rpc.RetryInfo"
 # The key in an error's metadata for an agent's `WWW-Authenticate`.
 CHALLENGE = "challenge"
+# The key for its `Payment-Required`, in which x402 states a price.
+PAYMENT = "paymentRequired"
+# The key for the status of an agent's HTTP reply that held no A2A error.
+HTTP_STATUS = "httpStatus"
 _PROTOCOL = "a2a-protocol.org"
 _OURS = "a2a-grpc"
+# The gRPC statuses that no kind of error has, each with the HTTP status that google.rpc.Code gives it.
+_OTHER_STATUSES = {"ABORTED": 409, "ALREADY_EXISTS": 409, "OUT_OF_RANGE": 400, "DATA_LOSS": 500}
+# A call that met one of these limits may succeed later, unchanged.
+_PASSING_LIMITS = ("max_rate", "max_streams")
+
+
+class Symptom(Enum):
+    """What the exchange with a peer showed, beyond the kind of error. It is never sent on."""
+
+    UNREAD = auto()
+    """HTTP refused the route or the shape, with no A2A error. Nothing ran, so another form may be tried."""
+    CUT = auto()
+    """The reply broke off on its way. The agent may still be working."""
+    BUSY = auto()
+    """The peer has too much to do for now."""
 
 
 class SetupError(Exception):
@@ -23,15 +43,16 @@ class SetupError(Exception):
 
 
 class A2AError(Exception):
-    """A failed call. Raised as it is only for an agent's own error codes."""
+    """A failed call. Raised as it is only for an agent's own error codes and statuses."""
 
     code = -32000
-    status: ClassVar[str] = "UNKNOWN"
+    status: str = "UNKNOWN"
     http_status = 500
     reason: ClassVar[str] = "AGENT_ERROR"
     domain: ClassVar[str] = _OURS
     typed = False
     """A peer named this error with an ErrorInfo, as A2A 1.0 asks."""
+    symptom: Symptom | None = None
 
     def __init_subclass__(cls, row: tuple[int, str, int] | None = None, domain: str = _PROTOCOL) -> None:
         if row:
@@ -52,8 +73,12 @@ class A2AError(Exception):
     def wire_details(self) -> list[Detail]:
         """The details to send: the ErrorInfo that names this error, then the rest."""
         info: Detail = {"@type": ERROR_INFO, "reason": self.reason, "domain": self.domain}
-        own_code = {"code": str(self.code)} if self.code != type(self).code else {}
-        if metadata := self.metadata | own_code:
+        metadata = dict(self.metadata)
+        if self.code != type(self).code:
+            metadata["code"] = str(self.code)
+        if self.status != type(self).status:
+            metadata["status"] = self.status
+        if metadata:
             info["metadata"] = metadata
         return [info, *self.details]
 
@@ -133,6 +158,10 @@ class UnauthenticatedError(A2AError, row=(-31401, "UNAUTHENTICATED", 401), domai
     """Credentials are missing, wrong or expired."""
 
 
+class PaymentRequiredError(A2AError, row=(-31402, "FAILED_PRECONDITION", 402), domain=_OURS):
+    """The agent wants to be paid first. Its terms are in the metadata or the details."""
+
+
 class PermissionDeniedError(A2AError, row=(-31403, "PERMISSION_DENIED", 403), domain=_OURS):
     """The caller is known, but may not do this."""
 
@@ -167,27 +196,53 @@ def retry_after(error: A2AError) -> float | None:
     return None
 
 
+def showing(symptom: Symptom, error: A2AError) -> A2AError:
+    error.symptom = symptom
+    return error
+
+
 def restore(
     message: str, details: Iterable[Detail] = (), *, code: int | None = None, status: str | None = None
 ) -> A2AError:
     """Rebuilds a peer's error: by its ErrorInfo, else its JSON-RPC code, else its gRPC status."""
     rest = list(details)
-    kind: type[A2AError] | None = None
-    metadata: dict[str, str] = {}
-    for info in rest:
-        if info.get("@type") == ERROR_INFO and info.get("domain") in (_PROTOCOL, _OURS):
-            kind = next((k for k in _KINDS if k.reason == info.get("reason")), None)
-            if kind:
-                rest.remove(info)
-                if isinstance(info.get("metadata"), dict):
-                    metadata = {key: str(value) for key, value in info["metadata"].items()}
-                break
-    typed = kind is not None
-    if kind is None:
-        kind = next((k for k in _KINDS if k.code == code or (code is None and k.status == status)), A2AError)
-    error = kind(message, metadata=metadata, details=rest)
-    error.typed = typed
-    if kind is A2AError:
-        carried = error.metadata.pop("code", "")
-        error.code = code or (int(carried) if re.fullmatch(r"-?[0-9]{1,10}", carried) else error.code)
+    error = _named(message, rest)
+    if error is None:
+        alike = (kind for kind in _KINDS if kind.code == code or (code is None and kind.status == status))
+        error = next(alike, A2AError)(message, details=rest)
+    if type(error) is A2AError:
+        _restore_own(error, code, status)
+    if isinstance(error, ResourceExhaustedError):
+        limit = error.metadata.get("limit")
+        if limit is None or limit in _PASSING_LIMITS or retry_after(error) is not None:
+            error.symptom = Symptom.BUSY
     return error
+
+
+def _named(message: str, details: list[Detail]) -> A2AError | None:
+    """The error that an ErrorInfo among the details names."""
+    for index, info in enumerate(details):
+        if info.get("@type") != ERROR_INFO or info.get("domain") not in (_PROTOCOL, _OURS):
+            continue
+        kind = next((kind for kind in _KINDS if kind.reason == info.get("reason")), None)
+        if kind:
+            error = kind(message, details=details[:index] + details[index + 1 :])
+            error.typed = True
+            if isinstance(info.get("metadata"), dict):
+                error.metadata = {key: str(value) for key, value in info["metadata"].items()}
+            return error
+    return None
+
+
+def _restore_own(error: A2AError, code: int | None, status: str | None) -> None:
+    """An agent's own code and status travel in the metadata, as each transport has a place for only one."""
+    carried = error.metadata.pop("code", "")
+    if code:
+        error.code = code
+    elif re.fullmatch(r"-?[0-9]{1,10}", carried):
+        error.code = int(carried)
+    if error.metadata.get("status") in _OTHER_STATUSES:
+        status = error.metadata.pop("status")
+    if status in _OTHER_STATUSES:
+        error.status = status
+        error.http_status = _OTHER_STATUSES[status]

@@ -8,9 +8,10 @@ import grpc
 from google.protobuf import any_pb2, json_format
 from google.protobuf.message import DecodeError
 from google.protobuf.struct_pb2 import Struct, Value
-from google.rpc import error_details_pb2, status_pb2
+from google.rpc import status_pb2
 
-from a2a_grpc.errors import ERROR_INFO, PLAIN_DATA, A2AError, Detail, ResourceExhaustedError, restore
+from a2a_grpc import errors as e
+from a2a_grpc.transport.advice import keep_advice
 from a2a_grpc.values import FieldError, fill_struct, read_struct, read_value
 
 DETAILS_KEY = "grpc-status-details-bin"
@@ -18,15 +19,19 @@ DETAILS_KEY = "grpc-status-details-bin"
 # three times its size, and the details grow by a third in base64.
 MAX_MESSAGE_BYTES = 1000
 MAX_STATUS_BYTES = 3000
+_MAX_INFO_BYTES = 1500
+_MAX_DETAILS = 20
 # Holds a protobuf detail that we have no schema for.
 _OPAQUE = "@bytes"
 # The 0.3 Python SDK has no ErrorInfo, but starts its message with the error's class name.
 _CLASS_NAME = re.compile(r"(?:Authenticated)?(\w+?)Error: ")
 # gRPC refuses a large message by itself, before any code of ours sees it.
 _TOO_LARGE = re.compile(r"larger than max \([0-9]+ vs\. ([0-9]{1,10})\)")
+# gRPC has no status for a stream that a proxy has reset. Only its own words tell.
+_RESET = re.compile(r"RST_STREAM|Stream removed")
 
 
-def _pack(detail: Detail) -> any_pb2.Any:
+def _pack(detail: e.Detail) -> any_pb2.Any:
     packed = any_pb2.Any()
     try:
         if detail.keys() == {"@type", _OPAQUE}:
@@ -41,52 +46,83 @@ def _pack(detail: Detail) -> any_pb2.Any:
         return packed
 
 
-def _unpack(packed: any_pb2.Any) -> Detail:
+def _unpack(packed: any_pb2.Any) -> e.Detail:
     struct, value = Struct(), Value()
     try:
         if packed.Unpack(struct) and "@type" in struct.fields:
             return read_struct(struct)
         if packed.Unpack(value):
-            return {"@type": PLAIN_DATA, "value": read_value(value)}
+            return {"@type": e.PLAIN_DATA, "value": read_value(value)}
         return json_format.MessageToDict(packed)
     except (TypeError, ValueError, DecodeError, json_format.Error):
         return {"@type": packed.type_url, _OPAQUE: base64.b64encode(packed.value).decode()}
 
 
-def to_status(error: A2AError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes], ...]]:
+def _shortened(message: str) -> str:
+    data = message.encode(errors="replace")
+    if len(data) <= MAX_MESSAGE_BYTES:
+        return data.decode()
+    return data[:MAX_MESSAGE_BYTES].decode(errors="ignore") + "…"
+
+
+def _pack_info(info: e.Detail) -> any_pb2.Any:
+    """An ErrorInfo that is too large keeps the shortest entries of its metadata."""
+    packed = _pack(info)
+    if packed.ByteSize() <= _MAX_INFO_BYTES:
+        return packed
+    kept: dict[str, str] = {}
+    packed = _pack(info | {"metadata": kept})
+    entries = sorted(info.get("metadata", {}).items(), key=lambda entry: len(str(entry[1])))
+    for key, value in entries[:_MAX_DETAILS]:
+        larger = _pack(info | {"metadata": kept | {key: value}})
+        if larger.ByteSize() <= _MAX_INFO_BYTES:
+            kept[key] = value
+            packed = larger
+    return packed
+
+
+def to_status(error: e.A2AError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes], ...]]:
     code = grpc.StatusCode[error.status]
-    message = error.message.encode(errors="replace")
-    text = (
-        message.decode()
-        if len(message) <= MAX_MESSAGE_BYTES
-        else message[:MAX_MESSAGE_BYTES].decode(errors="ignore") + "…"
-    )
-    status = status_pb2.Status(code=code.value[0], message=text)
+    text = _shortened(error.message)
     info, *rest = error.wire_details()
-    if (first := _pack(info)).ByteSize() > MAX_MESSAGE_BYTES + 500:
-        kept = {"code": info["metadata"]["code"][:20]} if "code" in info["metadata"] else {}
-        first.Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=error.domain, metadata=kept))
-    status.details.append(first)
-    for packed in map(_pack, rest[:20]):
+    status = status_pb2.Status(code=code.value[0], message=text, details=[_pack_info(info)])
+    for packed in map(_pack, rest[:_MAX_DETAILS]):
         if status.ByteSize() + packed.ByteSize() <= MAX_STATUS_BYTES:
             status.details.append(packed)
     return code, text, ((DETAILS_KEY, status.SerializeToString()),)
 
 
-def from_status(failure: grpc.aio.AioRpcError) -> A2AError:
-    message, details = failure.details() or "", []
-    trailer = (failure.trailing_metadata() or grpc.aio.Metadata()).get(DETAILS_KEY)
+def from_status(failure: grpc.aio.AioRpcError) -> e.A2AError:
+    message = failure.details() or ""
+    headers = dict([*(failure.initial_metadata() or ()), *(failure.trailing_metadata() or ())])
+    details = _details(headers.get(DETAILS_KEY))
+    error = None if details else _from_text(failure.code(), message)
+    if error is None:
+        # A server that goes away cancels its calls.
+        status = "UNAVAILABLE" if failure.code() is grpc.StatusCode.CANCELLED else failure.code().name
+        error = e.restore(message, details, status=status)
+        if not details and _RESET.search(message):
+            error.symptom = e.Symptom.CUT
+    keep_advice(error, {name: value for name, value in headers.items() if isinstance(value, str)})
+    return error
+
+
+def _details(trailer: str | bytes | None) -> list[e.Detail]:
     if isinstance(trailer, bytes):
         with suppress(DecodeError):
-            details = [_unpack(packed) for packed in status_pb2.Status.FromString(trailer).details]
-    if not details and failure.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and (size := _TOO_LARGE.search(message)):
+            return [_unpack(packed) for packed in status_pb2.Status.FromString(trailer).details]
+    return []
+
+
+def _from_text(code: grpc.StatusCode, message: str) -> e.A2AError | None:
+    """The error that a status with no details names in its message."""
+    size = _TOO_LARGE.search(message)
+    if size and code is grpc.StatusCode.RESOURCE_EXHAUSTED:
         what = "the agent's reply" if message.startswith("CLIENT") else "the message"
-        return ResourceExhaustedError.past("max_message_size", int(size[1]), f"{what} is too large")
-    if not details and (named := _CLASS_NAME.match(message)):
-        reason = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", named[1]).upper()
-        info = {"@type": ERROR_INFO, "domain": "a2a-protocol.org", "reason": reason}
-        if not (error := restore(message, [info])).details:
-            return error
-    # A server that goes away cancels its calls.
-    status = "UNAVAILABLE" if failure.code() is grpc.StatusCode.CANCELLED else failure.code().name
-    return restore(message, details, status=status)
+        return e.ResourceExhaustedError.past("max_message_size", int(size[1]), f"{what} is too large")
+    named = _CLASS_NAME.match(message)
+    if not named:
+        return None
+    reason = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", named[1]).upper()
+    error = e.restore(message, [{"@type": e.ERROR_INFO, "domain": "a2a-protocol.org", "reason": reason}])
+    return error if error.typed else None

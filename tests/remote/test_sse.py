@@ -14,14 +14,17 @@ STREAMS = st.lists(st.sampled_from([*PIECES, *["\n", "\r", "\r\n"] * 3]), max_si
 
 
 def by_the_rules(text):
-    events, data = [], []
+    events, data, kind = [], [], ""
     for line in re.split("\r\n|\r|\n", text.removeprefix("\ufeff"))[:-1]:
         name, _, value = line.partition(":")
         if name == "data":
             data.append(value.removeprefix(" "))
-        elif not line and data:
-            events.append("\n".join(data).encode())
-            data = []
+        elif name == "event":
+            kind = value.removeprefix(" ")
+        elif not line:
+            if data:
+                events.append((kind.encode()[:100], "\n".join(data).encode()))
+            data, kind = [], ""
     return events
 
 
@@ -37,7 +40,7 @@ def test_any_stream_split_at_any_byte_gives_the_same_events(text):
 
 def test_an_event_of_the_limits_size_passes_however_many_came_before():
     parser = EventParser(100)
-    assert parser.feed(b": note\r\ndata: %b\r\n\r\n" % (b"x" * 100) * 50) == [b"x" * 100] * 50
+    assert parser.feed(b": note\r\ndata: %b\r\n\r\n" % (b"x" * 100) * 50) == [(b"", b"x" * 100)] * 50
 
 
 @pytest.mark.parametrize("piece", [b"data: xxxxx", b"data: x\n", b"data\n", b": no end"])

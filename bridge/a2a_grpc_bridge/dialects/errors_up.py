@@ -7,8 +7,13 @@ from typing import Any
 from google.protobuf.struct_pb2 import Value
 
 from a2a_grpc import errors as e
+from a2a_grpc.transport.advice import keep_advice
 from a2a_grpc.values import FieldError, fill_value, read_value
+from a2a_grpc_bridge import codec
 
+# The most of a refusal's body that is passed on, when it holds no A2A error.
+MAX_REFUSAL_BODY = 4096
+_QUOTED_LENGTH = 200
 # Agents that give a known error under the wrong code: (the code that they use, their text, what they mean).
 _MISCODED: list[tuple[int, str, type[e.A2AError]]] = [
     (-32603, r"task ?not ?found", e.TaskNotFoundError),
@@ -19,6 +24,7 @@ _MISCODED: list[tuple[int, str, type[e.A2AError]]] = [
 ]
 _BY_HTTP_STATUS: dict[int, type[e.A2AError]] = {
     401: e.UnauthenticatedError,
+    402: e.PaymentRequiredError,
     403: e.PermissionDeniedError,
     408: e.DeadlineExceededError,
     413: e.ResourceExhaustedError,
@@ -27,6 +33,128 @@ _BY_HTTP_STATUS: dict[int, type[e.A2AError]] = {
     503: e.UnavailableError,
     504: e.DeadlineExceededError,
 }
+# These say more than any code that comes with them, unless an ErrorInfo names the error.
+_DECISIVE = frozenset({401, 402, 403})
+# With these, a web framework turns a request away before it reaches the agent's code.
+_UNREAD = frozenset({400, 404, 405, 406, 415, 422})
+_CONFLICT = 409
+_TOO_MANY = 429
+_UNAVAILABLE = 503
+
+
+def read_refusal(status: int, headers: Mapping[str, str], data: bytes) -> e.A2AError:
+    """The error in an HTTP reply that failed."""
+    try:
+        document = codec.loads(data)
+    except ValueError:
+        document = data.decode(errors="replace").strip()
+    member = _error_in(document)
+    error = read_error(member, status)
+    if not error.typed and not _has_code(member):
+        error.metadata[e.HTTP_STATUS] = str(status)
+        if type(member) is not dict:
+            _add_words(error, document)
+        # The page of a crash is for the agent's operator. That of a refusal is for its caller.
+        is_refusal = status < 500 or status == _UNAVAILABLE
+        if is_refusal and document and len(data) <= MAX_REFUSAL_BODY and not error.details:
+            error.details.append({"@type": e.PLAIN_DATA, "value": _portable(document)})
+        if status in _UNREAD and type(error) in (e.A2AError, e.InternalError, e.InvalidAgentResponseError):
+            error.symptom = e.Symptom.UNREAD
+    advice: dict[str, str] = {}
+    for name, value in headers.items():
+        key = name.lower()
+        advice[key] = f"{advice[key]}, {value}" if key in advice else value
+    keep_advice(error, advice)
+    return error
+
+
+def _error_in(document: Any) -> Any:
+    if type(document) is list and len(document) == 1:  # As a gateway to gRPC fails a stream.
+        document = document[0]
+    if type(document) is not dict:
+        return None
+    # Over HTTP+JSON 0.3, the JavaScript SDK sends a JSON-RPC error with nothing around it.
+    return document if _has_code(document) else document.get("error")
+
+
+def _has_code(member: Any) -> bool:
+    """Whether it is a JSON-RPC error. Frameworks have codes too, but not negative ones."""
+    return type(member) is dict and type(member.get("code")) is int and member["code"] < 0
+
+
+def _add_words(error: e.A2AError, document: Any) -> None:
+    """Quotes the sentence that web frameworks put in their refusals."""
+    if type(document) is not dict:
+        return
+    words = document.get("message") or document.get("detail") or document.get("title")
+    if type(words) is str:
+        error.message += f": {words[:_QUOTED_LENGTH]}"
+        error.args = (error.message,)
+
+
+def read_error(body: Any, http_status: int, codes: Mapping[int, type[e.A2AError]] | None = None) -> e.A2AError:
+    """The error in an agent's reply, of either binding; `body` is its `error` member, if it has one."""
+    error = _from_object(body, http_status, codes or {}) if type(body) is dict else _from_status(body, http_status)
+    if http_status == _TOO_MANY and not error.typed:
+        error.symptom = e.Symptom.BUSY
+    return error
+
+
+def _from_status(body: Any, http_status: int) -> e.A2AError:
+    message = body if type(body) is str else f"the agent answered HTTP {http_status} with no A2A error"
+    if http_status in _BY_HTTP_STATUS:
+        return _BY_HTTP_STATUS[http_status](message)
+    if http_status == _CONFLICT:
+        return e.restore(message, status="ABORTED")
+    if http_status >= 500 or body:
+        return e.InternalError(message)
+    return e.InvalidAgentResponseError(message)
+
+
+def _from_object(body: codec.Json, http_status: int, codes: Mapping[int, type[e.A2AError]]) -> e.A2AError:
+    message = _text(body.get("message"))
+    code = body.get("code")
+    if type(code) is not int or code.bit_length() >= 32:
+        code = None
+    details = _details(_portable(body.get("data", body.get("details"))))
+    if code is not None and (code < 0 or type(body.get("status")) is not str):
+        error = e.restore(message, details, code=code)
+    else:
+        error = e.restore(message, details, status=_text(body.get("status")))
+    if error.typed:
+        return error
+    meant = _miscoded(code, message) or codes.get(code or 0)
+    if not meant and (type(error) in (e.A2AError, e.InternalError) or http_status in _DECISIVE):
+        meant = _BY_HTTP_STATUS.get(http_status)
+    return meant(message, details=details) if meant else error
+
+
+def _miscoded(code: int | None, message: str) -> type[e.A2AError] | None:
+    for wrong_code, text, kind in _MISCODED:
+        if wrong_code == code and re.search(text, message[:_QUOTED_LENGTH], re.IGNORECASE):
+            return kind
+    return None
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if type(value) is str else str(_portable(value))
+
+
+def _details(data: Any) -> list[e.Detail]:
+    if data in (None, []):
+        return []
+    listed = data
+    if type(data) is dict and data.keys() == {"details"}:  # As we write it for callers before 1.0.
+        listed = data["details"]
+    if listed and type(listed) is list and all(map(_is_detail, listed)):
+        return listed
+    return [{"@type": e.PLAIN_DATA, "value": data}]
+
+
+def _is_detail(item: Any) -> bool:
+    return type(item) is dict and type(item.get("@type")) is str
 
 
 def _portable(data: Any) -> Any:
@@ -37,31 +165,3 @@ def _portable(data: Any) -> Any:
     except FieldError as error:
         return f"the error's data is left out: {error.problem}"
     return read_value(value)
-
-
-def read_error(body: Any, http_status: int, codes: Mapping[int, type[e.A2AError]] | None = None) -> e.A2AError:
-    """The error in an agent's reply, of either binding; `body` is its `error` member, if it has one."""
-    fallback = _BY_HTTP_STATUS.get(http_status)
-    if type(body) is not dict:
-        kind = fallback or (e.InternalError if http_status >= 500 or body else e.InvalidAgentResponseError)
-        return kind(body if type(body) is str else f"the agent answered HTTP {http_status} with no A2A error")
-    message, code = body.get("message"), body.get("code")
-    message = message if type(message) is str else "" if message is None else str(_portable(message))
-    code = code if type(code) is int and code.bit_length() < 32 else None
-    data = _portable(body.get("data", body.get("details")))
-    listed = data["details"] if type(data) is dict and [*data] == ["details"] else data  # As we write it for 0.1.
-    typed = type(listed) is list and all(type(item) is dict and type(item.get("@type")) is str for item in listed)
-    details: Any = (
-        listed if typed and listed else [] if data in (None, []) else [{"@type": e.PLAIN_DATA, "value": data}]
-    )
-    if code is not None and (code < 0 or type(body.get("status")) is not str):
-        error = e.restore(message, details, code=code)
-    else:
-        error = e.restore(message, details, status=str(_portable(body.get("status"))))
-    if error.typed:
-        return error
-    meant = next((kind for c, text, kind in _MISCODED if c == code and re.search(text, message[:200], re.I)), None)
-    meant = meant or (codes or {}).get(code or 0)
-    if meant := meant or (fallback if type(error) in (e.A2AError, e.InternalError) or http_status < 408 else None):
-        return meant(message, details=details)
-    return error

@@ -1,8 +1,11 @@
 """HTTP toward an agent: replies within a limit, redirects kept to one origin, and failures as typed errors."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 from weakref import WeakSet
 
@@ -15,8 +18,8 @@ from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call, extensions_in
 from a2a_grpc.validation import check_body
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.dialects.errors_up import read_error
-from a2a_grpc_bridge.remote.sse import EventParser
+from a2a_grpc_bridge.dialects.errors_up import read_refusal
+from a2a_grpc_bridge.remote.streams import StreamReader
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 # In a burst of thousands on a busy machine, a connection can wait its turn for more than ten seconds.
@@ -26,11 +29,20 @@ _NO_DEADLINE = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
 MAX_ERROR_SIZE = 1024 * 1024
 # However much a compressed reply inflates to, it is taken in pieces of this size.
 _READ_SIZE = 256 * 1024
-_NOTHING = object()
+_FLOOD_SIZE = 32 * 1024
+_FAILURES = (aiohttp.ClientError, OSError, ValueError)
+_SECRET_NAME = re.compile("auth|key|token|secret|pass|cookie|sig|code|credential", re.IGNORECASE)
+_SHORTEST_SECRET = 8
 
 
 class NotSentError(e.UnavailableError):
     """No connection was made, so the agent has certainly not seen the request."""
+
+
+@dataclass(frozen=True)
+class Tagged:
+    document: Any
+    etag: str
 
 
 class HttpPeer:
@@ -73,32 +85,43 @@ class HttpPeer:
         raise e.InvalidAgentResponseError("the agent's redirects lead nowhere")
 
     async def _read(self, response: aiohttp.ClientResponse) -> Any:
-        """The JSON of a whole reply. A failed reply that holds none raises what its status means."""
-        limit = self._limit if response.ok else min(self._limit, MAX_ERROR_SIZE)
-        chunks, size = [], response.content_length or 0
-        if size <= limit:
-            size = 0
-            while size <= limit and not response.content.at_eof():
-                chunks.append(await response.content.read(_READ_SIZE))
-                size += len(chunks[-1])
-        if size > limit and response.ok:
-            raise e.ResourceExhaustedError.past("max_message_size", limit, "the agent's reply is too large")
-        check_body(data := b"".join(chunks), self._room)
+        """The JSON of a whole reply that succeeded."""
+        data = await _body(response, self._limit)
+        if data is None:
+            raise e.ResourceExhaustedError.past("max_message_size", self._limit, "the agent's reply is too large")
+        check_body(data, self._room)
         try:
-            body = codec.loads(data or (b"{}" if response.ok else b""))
+            return codec.loads(data or b"{}")
         except ValueError:
-            if response.ok:
-                raise e.InvalidAgentResponseError(f"the agent's reply is not JSON ({response.content_type})") from None
-            body = None
-        if not response.ok:
-            raise read_error(body.get("error") if type(body) is dict else None, response.status)
-        return body
+            raise e.InvalidAgentResponseError(f"the agent's reply is not JSON ({response.content_type})") from None
+
+    async def _refusal(self, response: aiohttp.ClientResponse) -> e.A2AError:
+        data = await _body(response, min(self._limit, MAX_ERROR_SIZE)) or b""
+        check_body(data, self._room)
+        return read_refusal(response.status, response.headers, _without_secrets(data, response.request_info))
 
     async def fetch(self, verb: str, url: URL, headers: Mapping[str, str], body: bytes | None, call: Call) -> Any:
         try:
             async with await self._open(verb, url, headers, body, call) as response:
+                if not response.ok:
+                    raise await self._refusal(response)
                 return await self._read(response)
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except _FAILURES as error:
+            raise _typed(error) from None
+
+    async def get(self, url: URL, headers: Mapping[str, str], call: Call, held: Tagged | None = None) -> Tagged:
+        """Reads a document, or returns the one that is `held` if the server says that it is still good."""
+        if held and held.etag:
+            headers = {**headers, "if-none-match": held.etag}
+        try:
+            async with await self._open("GET", url, headers, None, call) as response:
+                if held and response.status == HTTPStatus.NOT_MODIFIED:
+                    return held
+                if not response.ok:
+                    raise await self._refusal(response)
+                etag = response.headers.get("etag", "")
+                return Tagged(await self._read(response), etag if etag.isascii() and etag.isprintable() else "")
+        except _FAILURES as error:
             raise _typed(error) from None
 
     async def events(
@@ -107,34 +130,47 @@ class HttpPeer:
         """The JSON of each event. A plain reply, often an error, counts as the only event."""
         try:
             async with await self._open(verb, url, headers, body, call) as response:
-                if not response.ok or response.content_type != "text/event-stream":
-                    yield await self._read(response)
-                    return
-                parser = EventParser(self._limit)
+                if not response.ok:
+                    raise await self._refusal(response)
+                reader = StreamReader(response.content_type, self._limit, self._room)
                 while chunk := await response.content.read(_READ_SIZE):
-                    for data in parser.feed(chunk):
-                        if (event := self._event(data)) is not _NOTHING:
-                            yield event
-                    if len(chunk) > 32_768:
+                    for event in reader.feed(chunk):
+                        yield event
+                    if len(chunk) > _FLOOD_SIZE:
                         await asyncio.sleep(0)  # An agent that floods us must not hold the loop.
-                if parser.unfinished:
-                    raise e.InvalidAgentResponseError("the agent's stream ended in the middle of an event")
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+                for event in reader.end():
+                    yield event
+        except _FAILURES as error:
             raise _typed(error) from None
-
-    def _event(self, data: bytes) -> Any:
-        try:
-            check_body(data, self._room)
-            return codec.loads(data)
-        except ValueError:
-            if data.strip() in (b"", b"[DONE]"):
-                return _NOTHING
-            raise e.InvalidAgentResponseError("an event from the agent is not JSON") from None
 
     async def close(self) -> None:
         for response in list(self._responses):
             response.close()  # Closing the session alone would leave their readers waiting.
         await self._session.close()
+
+
+async def _body(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
+    """None if it is larger than the limit."""
+    if (response.content_length or 0) > limit:
+        return None
+    chunks = []
+    size = 0
+    while not response.content.at_eof():
+        chunk = await response.content.read(_READ_SIZE)
+        size += len(chunk)
+        if size > limit:
+            return None
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def _without_secrets(data: bytes, request: aiohttp.RequestInfo) -> bytes:
+    """A refusal may quote the credentials that it was sent, and those may be ours and not the caller's."""
+    for name, value in (*request.headers.items(), *request.url.query.items()):
+        secret = value.rpartition(" ")[2]
+        if _SECRET_NAME.search(name) and len(secret) >= _SHORTEST_SECRET:
+            data = data.replace(secret.encode(errors="replace"), b"***")
+    return data
 
 
 def _typed(error: Exception) -> e.A2AError:
@@ -149,7 +185,7 @@ def _typed(error: Exception) -> e.A2AError:
         return e.DeadlineExceededError("the deadline passed while waiting for the agent")
     if isinstance(error, aiohttp.ClientResponseError | ValueError) or isinstance(error.__cause__, ContentEncodingError):
         return e.InvalidAgentResponseError("the agent's reply is not valid HTTP")
-    return e.UnavailableError("the connection to the agent was lost")
+    return e.showing(e.Symptom.CUT, e.UnavailableError("the connection to the agent was lost"))
 
 
 async def fetch_json(url: URL, call: Call, tls: ssl.SSLContext | None, body: bytes | None = None) -> Any:

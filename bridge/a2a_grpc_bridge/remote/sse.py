@@ -1,45 +1,62 @@
 """Reads Server-Sent Events by the WHATWG rules, however the bytes are split."""
 
+from codecs import BOM_UTF8
+
 from a2a_grpc.errors import ResourceExhaustedError
 
-_BOM = b"\xef\xbb\xbf"
+Frame = tuple[bytes, bytes]
+"""An event's name, which may be empty, and its data."""
+_CR = ord("\r")
+_LF = ord("\n")
+_LONGEST_NAME = 100
 
 
 class EventParser:
-    """Gives each event's data. Names and ids mean nothing in A2A, so they are passed over."""
+    """Ids and retry times mean nothing in A2A, so they are passed over."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
+        self._room = limit + len(b"data: \r\n")
         self._line = bytearray()
+        self._name = b""
         self._data = bytearray()
         self._first = True
         self._after_cr = False
 
-    @property
-    def unfinished(self) -> bool:
-        return bool(self._data) or self._line.startswith(b"data")
-
-    def feed(self, chunk: bytes) -> list[bytes]:
+    def feed(self, chunk: bytes) -> list[Frame]:
         if not chunk:
             return []
-        skip = self._after_cr and chunk[0] == 10
-        self._after_cr = chunk[-1] == 13
+        ends_earlier_line = self._after_cr and chunk[0] == _LF
+        self._after_cr = chunk[-1] == _CR
+        if ends_earlier_line:
+            chunk = chunk[1:]
         events = []
-        for line in (chunk[1:] if skip else chunk).splitlines(keepends=True):
-            if len(self._data) + len(self._line) + len(line) > self._limit + len(b"data: \r\n"):
+        for line in chunk.splitlines(keepends=True):
+            if len(self._data) + len(self._line) + len(line) > self._room:
                 raise ResourceExhaustedError.past("max_message_size", self._limit, "the agent's event is too large")
             if line[-1] not in b"\r\n":
                 self._line += line
                 break
             if self._line:
-                line, self._line = b"".join((self._line, line)), bytearray()
+                line = b"".join((self._line, line))
+                self._line = bytearray()
             line = line.rstrip(b"\r\n")
             if self._first:
-                line, self._first = line.removeprefix(_BOM), False
+                line = line.removeprefix(BOM_UTF8)
+                self._first = False
             if line.startswith(b"data:") or line == b"data":
                 self._data += line[6:] if line[5:6] == b" " else line[5:]
                 self._data += b"\n"
-            elif not line and self._data:
-                events.append(bytes(self._data[:-1]))
-                self._data.clear()
+            elif not line:
+                if self._data:
+                    events.append((self._name, bytes(self._data[:-1])))
+                    self._data.clear()
+                self._name = b""
+            elif line.startswith(b"event:") or line == b"event":
+                self._name = line[6:].removeprefix(b" ")[:_LONGEST_NAME]
         return events
+
+    def rest(self) -> Frame | None:
+        """The event that the stream's end has left open."""
+        events = self.feed(b"\r") + self.feed(b"\r")
+        return events[0] if events else None
