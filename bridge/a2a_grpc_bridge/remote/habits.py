@@ -29,6 +29,8 @@ class Habits:
     trusted: bool
     """It answered a probe exactly as 1.0 says, so it is left to enforce the rules of tasks itself."""
     streams: bool
+    reads: bool = True
+    """It has GetTask, as far as a probe can tell."""
     names_tasks: bool = False
     """The caller chooses task ids."""
     stream_only: bool = False
