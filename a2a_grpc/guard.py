@@ -27,6 +27,12 @@ Authenticate = Callable[[Call], Awaitable[Caller]]
 """Names the caller, or raises `UnauthenticatedError`."""
 
 
+def account_of(call: Call) -> str:
+    """Whom a call counts against: the name that authentication gave, or else its address."""
+    caller = call.caller
+    return f"{caller.scheme} {caller.name}" if caller.name else call.peer
+
+
 def require_scopes(caller: Caller, scopes: frozenset[str], purpose: str) -> None:
     if missing := scopes.difference(caller.scopes):
         raise PermissionDeniedError(f"{purpose} needs the scope {', '.join(sorted(missing))}")
@@ -64,7 +70,7 @@ class Guarded(Dispatcher):
             call.caller = await self._authenticate(call)
 
     def _admit(self, operation: AnyOperation, request: Any, call: Call) -> str:
-        who = f"{call.caller.scheme} {call.caller.name}" if call.caller.name else call.peer
+        who = account_of(call)
         # Fixed one-second windows need no state that outlives them.
         if (second := int(time.monotonic())) != self._second:
             self._second, self._calls = second, {}

@@ -1,26 +1,37 @@
 """The limits that a server enforces, with defaults above real use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from a2a_grpc.budget import Budget
+from a2a_grpc.values import MAX_NESTING as MAX_NESTING
 
 MIB = 1024 * 1024
-# Protobuf decodes 100 levels, a JSON object takes three, and a task's own fields take the rest.
-MAX_NESTING = 30
 # Ids are indexed, and PostgreSQL's index rows end at 2,704 bytes.
 MAX_ID_BYTES = 1000
 MAX_WEBHOOKS = 100
+_LEAST_DEFAULT_BUDGET = 1024 * MIB
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
+    """One server has one of these, because its parts share the budget in it."""
+
     max_message_size: int = 64 * MIB
     max_parts: int = 10_000
     max_task_size: int = 256 * MIB
+    max_buffered_bytes: int | None = None
+    """By default it follows the two sizes above."""
     max_streams: int = 20_000
     max_rate: int = 50_000
     request_timeout: float = 60
     max_turns: int = 20_000
     max_queued_turns: int = 10_000
     turn_timeout: float = 3600
+    budget: Budget = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        default = max(_LEAST_DEFAULT_BUDGET, 16 * self.max_message_size, 4 * self.max_task_size)
+        object.__setattr__(self, "budget", Budget(self.max_buffered_bytes or default))
 
     @property
     def max_values(self) -> int:

@@ -12,9 +12,10 @@ from typing import Any, Self
 from google.protobuf.struct_pb2 import Struct, Value
 
 from a2a_grpc import types as t
-from a2a_grpc.limits import MAX_NESTING
 
 logger = logging.getLogger("a2a_grpc")
+# Protobuf decodes 100 levels, a JSON object takes three, and a task's own fields take the rest.
+MAX_NESTING = 30
 TOO_DEEP = f"nested too deeply: the limit is {MAX_NESTING} levels"
 
 

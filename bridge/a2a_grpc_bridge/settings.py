@@ -5,6 +5,8 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
+from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -181,6 +183,9 @@ class Settings(AgentSettings):
     max_message_size: Size = _option(_LIMITS.max_message_size, "Limits", "Bytes in a message.", gt=0, lt=2**31)
     max_parts: int = _option(_LIMITS.max_parts, "Limits", "Parts in a message.", gt=0)
     max_task_size: Size = _option(_LIMITS.max_task_size, "Limits", "Bytes in a task.", gt=0, le=900_000_000)
+    max_buffered_bytes: Size | None = _option(
+        None, "Limits", "Bytes in flight, for all callers. 1GiB, or more if the sizes above are raised.", gt=0
+    )
     max_streams: int = _option(_LIMITS.max_streams, "Limits", "Open streams for each caller.", gt=0)
     max_rate: int = _option(_LIMITS.max_rate, "Limits", "Calls a second for each caller.", gt=0)
     request_timeout: float = _option(_LIMITS.request_timeout, "Limits", "Seconds to send a request.", gt=0)
@@ -193,9 +198,10 @@ class Settings(AgentSettings):
     metrics: bool = _option(True, "Observing", "Serve /metrics.")
     otel: bool = _option(False, "Observing", "Make an OpenTelemetry span for each call.")
 
-    @property
+    @cached_property
     def limits(self) -> Limits:
-        return Limits(**{name: getattr(self, name) for name in Limits.__slots__})
+        """Made once, so that every part of a server draws on the same budget."""
+        return Limits(**{field.name: getattr(self, field.name) for field in fields(Limits) if field.init})
 
 
 def holds_files(name: str) -> bool:
@@ -213,7 +219,11 @@ def _from_file(table: Mapping[str, Any], config: Path) -> dict[str, Any]:
         if (key := spelled.replace("-", "_")) in values:
             raise SetupError(f"{config}: {key}: is given twice")
         field = Settings.model_fields.get(key)
-        if field and isinstance(value, bool) and field.annotation in (int, float, float | None, ByteSize):
+        if (
+            field
+            and isinstance(value, bool)
+            and field.annotation in (int, float, int | None, float | None, ByteSize, Size | None)
+        ):
             raise SetupError(f"{config}: {key}: must be a number")  # Or `retention = true` would be one second.
         if field and holds_files(key):
             value = _listed(value) if key == "trusted_keys" else value

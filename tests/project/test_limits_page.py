@@ -41,4 +41,5 @@ def test_the_table_of_limits_has_the_codes_defaults():
     units = {"": 1, "s": 1, "KiB": 1024, "MiB": limits.MIB}
     options = [name for name, field in Settings.model_fields.items() if field.title == "Limits"]
     expected = {f"`{name}`": getattr(Settings(), name) for name in (*options, "webhook_timeout")} | FIXED
+    expected["`max_buffered_bytes`"] = Settings().limits.budget.size
     assert {name: int(number.replace(",", "")) * units[unit] for name, number, unit in rows} == expected
