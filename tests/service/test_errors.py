@@ -70,12 +70,13 @@ async def test_each_error_keeps_its_kind_message_and_details(calls, fail_with):
         {"@type": e.TYPE_PREFIX + "google.rpc.RetryInfo", "retryDelay": "2s"},
         {"@type": "example.com/Seats", "left": 0, "rows": [None, {}]},
     ]
+    metadata = {"taskId": "t", e.CHALLENGE: 'Basic realm="seats"'}
     # A bridge says of an agent which lacks a method that the operation is unsupported.
     for kind in (kind for kind in KINDS if not (calls.upstream and kind is e.MethodNotFoundError)):
-        fail_with(lambda kind=kind: kind("é 100%\n\0", metadata={"taskId": "t"}, details=details))
+        fail_with(lambda kind=kind: kind("é 100%\n\0", metadata=metadata, details=details))
         for error in await failures(calls):
             assert (type(error), error.message) == (kind, "é 100%\n\0")
-            assert (error.metadata, error.details) == ({"taskId": "t"}, details)
+            assert (error.metadata, error.details) == (metadata, details)
 
 
 @pytest.mark.parametrize("letter", ["x", "€", "%"])
