@@ -88,6 +88,10 @@ class TaskLog(Feed):
             self.began = None
         self._flush()
 
+    async def context_predates_format_2(self) -> bool:
+        """Whether this task's context held a task when the store left format 1."""
+        return await self.logs.store.context_predates_format_2(self.key[0], self.fold.context_id)
+
     def stop_runner(self) -> None:
         runner, self.runner = self.runner, None
         if runner and runner is not asyncio.current_task():

@@ -83,6 +83,9 @@ class Store(Protocol):
     async def find(self, query: Query) -> tuple[list[tuple[int, str]], int]:
         """A page of `(updated, id)`, greatest first, and the number of matches on all pages."""
 
+    async def context_predates_format_2(self, owner: str, context_id: str) -> bool:
+        """Whether the context held a task when the store left format 1. The answer never changes."""
+
     async def seize(self, key: Key) -> None:
         """Takes a running task's lease, so that its runner can write no more."""
 

@@ -91,6 +91,9 @@ class MemoryStore:
         rest = [match for match in reversed(matches) if query.before is None or match < query.before]
         return heapq.nlargest(query.limit, rest), len(matches)
 
+    async def context_predates_format_2(self, owner: str, context_id: str) -> bool:
+        return False
+
     async def seize(self, key: Key) -> None:
         """There is no other process to take it from."""
 

@@ -207,7 +207,7 @@ def run_sql(path, script):
     [
         (lambda path: path.write_text("a shopping list\n" * 100), "not a database"),
         (lambda path: path.write_bytes(path.read_bytes()[:6000]), "malformed"),
-        (lambda path: run_sql(path, "PRAGMA user_version = 2"), "newer format 2"),
+        (lambda path: run_sql(path, "PRAGMA user_version = 3"), "newer format 3"),
         (lambda path: run_sql(path, "PRAGMA application_id = 7"), "another program's database"),
     ],
     ids=["text", "cut short", "newer", "foreign"],

@@ -180,10 +180,10 @@ async def test_schemas_keep_agents_apart_in_one_database(postgres, url):
 
 async def test_a_newer_format_is_refused_and_left_as_it_was(postgres, url):
     async with opened(url):
-        postgres.sql(url, "UPDATE a2a_format SET format = 2")
-    with pytest.raises(SetupError, match="newer format 2"):
+        postgres.sql(url, "UPDATE a2a_format SET format = 3")
+    with pytest.raises(SetupError, match="newer format 3"):
         await open_store(url)
-    assert postgres.sql(url, "SELECT format, (SELECT count(*) FROM a2a_replicas) FROM a2a_format") == "2|0"
+    assert postgres.sql(url, "SELECT format, (SELECT count(*) FROM a2a_replicas) FROM a2a_format") == "3|0"
 
 
 @pytest.mark.parametrize(

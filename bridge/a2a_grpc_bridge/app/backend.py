@@ -10,6 +10,7 @@ from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.store import open_store
+from a2a_grpc.store.health import Health
 from a2a_grpc_bridge.observe.metrics import Metrics
 from a2a_grpc_bridge.remote.upstream import Upstream
 from a2a_grpc_bridge.settings import Settings
@@ -24,16 +25,20 @@ class Backend:
     push: bool | None
     """Whether webhooks are offered; None leaves that to the upstream."""
     upstreams: Mapping[str, Upstream] = field(default_factory=dict)
+    store_health: Health = field(default_factory=Health)
+    """Without a store, it is always ok."""
 
 
-async def open_engine(agent: Agent, url: str, settings: Settings, metrics: Metrics, stack: AsyncExitStack) -> Engine:
+async def open_engine(
+    agent: Agent, url: str, settings: Settings, metrics: Metrics, stack: AsyncExitStack, health: Health | None = None
+) -> Engine:
     notifier = None
     if settings.webhooks:
         secret = settings.webhook_secret and settings.webhook_secret.get_secret_value()
         notifier = Webhooks(AddressPolicy(settings.webhook_allow), secret or None, settings.webhook_timeout)
         notifier.on_attempt = lambda delivered: metrics.webhooks("delivered" if delivered else "failed").inc()
         stack.push_async_callback(notifier.close)
-    store = await open_store(url)
+    store = await open_store(url, health)
     stack.push_async_callback(store.close)
     engine = Engine(
         agent,
@@ -52,5 +57,7 @@ async def open_agent(agent: Agent, settings: Settings, metrics: Metrics, stack: 
         return agent.card
 
     name = re.sub(r"\W+", "-", agent.card.name.lower())[:50].strip("-") or "agent"
-    engine = await open_engine(agent, settings.store or f"sqlite:.a2a-grpc/{name}.sqlite", settings, metrics, stack)
-    return Backend(engine, {"": card}, settings.webhooks)
+    url = settings.store or f"sqlite:.a2a-grpc/{name}.sqlite"
+    health = Health()
+    engine = await open_engine(agent, url, settings, metrics, stack, health)
+    return Backend(engine, {"": card}, settings.webhooks, store_health=health)

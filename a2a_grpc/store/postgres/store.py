@@ -9,8 +9,10 @@ from typing import Any, Self
 from a2a_grpc.errors import UnavailableError
 from a2a_grpc.limits import MIB
 from a2a_grpc.store.base import Conflict, GroupCommit, Key, Query, Record, Webhook, Write, pack, unpack
-from a2a_grpc.store.postgres_link import Link, token
-from a2a_grpc.store.postgres_schema import APPEND, LIVE, REPLACE_WEBHOOK
+from a2a_grpc.store.health import Health
+from a2a_grpc.store.postgres.append import APPEND, REPLACE_WEBHOOK
+from a2a_grpc.store.postgres.link import Link, token
+from a2a_grpc.store.postgres.schema import LIVE
 from a2a_grpc.task.states import FINISHED
 
 _POLL = 5
@@ -37,7 +39,8 @@ RETURNING (SELECT (owner, id) FROM a2a_tasks WHERE key = task), {_WEBHOOK}
 class PostgresStore:
     shared = True
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, migrated: bool) -> None:
+        self._migrated = migrated
         self._link = link
         self._fetch = link.fetch
         self._writes = GroupCommit(self._commit)
@@ -45,10 +48,10 @@ class PostgresStore:
         self._claim = token()
 
     @classmethod
-    async def open(cls, url: str) -> Self:
-        link = Link()
+    async def open(cls, url: str, health: Health) -> Self:
+        link = Link(health)
         await link.open(url)
-        return cls(link)
+        return cls(link, bool(await link.fetch("SELECT FROM a2a_format_1_contexts LIMIT 1")))
 
     def append(self, write: Write) -> asyncio.Future[bool]:
         return self._writes.submit(write)
@@ -108,6 +111,10 @@ class PostgresStore:
             *(updated, id.encode(), query.limit, *given.values()),
         )
         return [(updated, id.decode()) for updated, id in page], total
+
+    async def context_predates_format_2(self, owner: str, context_id: str) -> bool:
+        sql = "SELECT FROM a2a_format_1_contexts WHERE owner = $1 AND id = $2"
+        return self._migrated and bool(await self._fetch(sql, owner.encode(), context_id.encode()))
 
     async def seize(self, key: Key) -> None:
         sql = "UPDATE a2a_tasks SET runner = $2 WHERE key = $1 AND runner IS NOT NULL"

@@ -6,7 +6,6 @@ import secrets
 import sqlite3
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -22,7 +21,8 @@ from a2a_grpc.store.base import (
     pack,
     unpack,
 )
-from a2a_grpc.store.sqlite_file import open_file
+from a2a_grpc.store.health import Health
+from a2a_grpc.store.sqlite.file import File, open_file
 from a2a_grpc.task.states import FINISHED
 
 logger = logging.getLogger("a2a_grpc")
@@ -35,8 +35,11 @@ _WEBHOOKS = "SELECT owner, tasks.id, w.id, generation, config, delivered FROM we
 class SqliteStore:
     shared = False
 
-    def __init__(self, writer: Db, reader: Db, files: ExitStack) -> None:
-        self._files = files
+    def __init__(self, file: File, health: Health) -> None:
+        writer, reader = file.writer, file.reader
+        self.health = health
+        self._files = file.handles
+        self._migrated = bool(reader.execute("SELECT 1 FROM format_1_contexts LIMIT 1").fetchall())
         self._closed = False
         self._writer = writer, ThreadPoolExecutor(1, "sqlite-writer")
         self._reader = reader, ThreadPoolExecutor(1, "sqlite-reader")
@@ -47,8 +50,8 @@ class SqliteStore:
         self._run = secrets.randbits(62)
 
     @classmethod
-    async def open(cls, path: str) -> Self:
-        return cls(*await asyncio.to_thread(open_file, path))
+    async def open(cls, path: str, health: Health) -> Self:
+        return cls(await asyncio.to_thread(open_file, path), health)
 
     async def _transact(self, side: tuple[Db, ThreadPoolExecutor], begin: str, job: Callable[[Db], T]) -> T:
         db, thread = side
@@ -98,7 +101,8 @@ class SqliteStore:
             )
         else:
             cursor = db.execute(
-                "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (owner, id) DO NOTHING",
+                "INSERT INTO tasks (owner, id, context_id, state, updated, version, runner, notes) "
+                "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (owner, id) DO NOTHING",
                 (*write.key, write.context_id, *values),
             )
             if not cursor.rowcount:
@@ -151,6 +155,10 @@ class SqliteStore:
             return page, int(db.execute(f"SELECT {count} WHERE {where}", values).fetchone()[0])
 
         return await self._read(job)
+
+    async def context_predates_format_2(self, owner: str, context_id: str) -> bool:
+        sql = "SELECT 1 FROM format_1_contexts WHERE owner = ? AND id = ?"
+        return self._migrated and bool(await self._select(sql, owner, context_id))
 
     async def seize(self, key: Key) -> None:
         """There is no other process to take it from."""
@@ -224,7 +232,8 @@ def _webhook(row: Any) -> Webhook:
 
 def _put_webhook(webhook: Webhook, db: Db) -> None:
     db.execute(
-        "INSERT INTO webhooks SELECT row, ?, ?, ?, ?, ? < version, NULL FROM tasks WHERE owner = ? AND id = ? "
+        "INSERT INTO webhooks (task, id, generation, config, delivered, owed, sender) "
+        "SELECT row, ?, ?, ?, ?, ? < version, NULL FROM tasks WHERE owner = ? AND id = ? "
         "ON CONFLICT (task, id) DO UPDATE SET generation = excluded.generation, config = excluded.config",
         (*webhook[1:], webhook.delivered, *webhook.key),
     )

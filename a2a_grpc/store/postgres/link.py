@@ -7,19 +7,22 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import asyncpg
 
 from a2a_grpc.errors import SetupError, UnavailableError
 from a2a_grpc.store.base import Key
-from a2a_grpc.store.postgres_schema import prepare
+from a2a_grpc.store.health import Health
+from a2a_grpc.store.postgres.fitness import check_server
+from a2a_grpc.store.postgres.schema import FORMAT, prepare, read_format
+from a2a_grpc.store.postgres.url import LEASE, read_url
 
 logger = logging.getLogger("a2a_grpc")
-_LEASE = 12
+_CONNECTIONS = 8
 _PATIENCE = 8
 """Seconds of an outage that are waited out, unless the lease is longer than usual."""
 _TIMEOUT = 15
+_FAILED = "the task store failed; the server's log has the cause"
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # By SQLSTATE: a lost connection, a deadlock, a restart, no free connection, a primary that has become a standby.
 _PASSING = ("08", "40", "57P", "53300", "25006")
@@ -29,8 +32,9 @@ _SESSION = """
 SET enable_seqscan = off; SET plan_cache_mode = force_generic_plan; SET jit = off;
 SET default_transaction_isolation = 'read committed'
 """
-_RENEW = """
-INSERT INTO a2a_replicas AS r VALUES ($1, $2, clock_timestamp() + $3 * interval '1 s') ON CONFLICT (id) DO UPDATE
+_RENEW = f"""
+INSERT INTO a2a_replicas AS r VALUES ($1, $2, clock_timestamp() + $3 * interval '1 s', {FORMAT})
+ON CONFLICT (id) DO UPDATE
 SET lease = CASE WHEN r.expires > clock_timestamp() THEN r.lease ELSE $2 END, expires = excluded.expires
 RETURNING lease
 """
@@ -38,18 +42,6 @@ RETURNING lease
 
 def token() -> int:
     return secrets.randbits(63)
-
-
-def _read_url(url: str) -> tuple[str, float]:
-    """Takes our own parameter out of the URL."""
-    parts = urlsplit(url)
-    if parts.netloc.count("@") > 1 or "@" in parts.path + parts.fragment:
-        raise ValueError  # The rest of a password would be taken for a name, and be quoted in errors.
-    options = dict(parse_qsl(parts.query, strict_parsing=True))
-    with suppress(ValueError):
-        if 1 <= (lease := float(options.pop("lease", _LEASE))) <= 3600:
-            return f"{url.partition('?')[0]}?{urlencode(options)}", lease
-    raise SetupError("the store's lease must be a number of seconds from 1 to 3600")
 
 
 def _cause(error: Exception) -> str:
@@ -61,19 +53,26 @@ async def _leave_as_is(db: object) -> None:
     """Saves the round trip in which the pool would reset a connection."""
 
 
+class RefusedError(UnavailableError):
+    """The database answered, and would not run the statement."""
+
+
 class Link:
-    def __init__(self) -> None:
+    def __init__(self, health: Health) -> None:
         self.id = token()
         self.lease = 0
         self.channel = ""
         self.on_change: Callable[[Key], None] = lambda key: None
         self.reconnected = asyncio.Event()
         """Set when notifications may have been missed."""
+        self._health = health
         self._renewed = 0.0
 
     async def open(self, url: str) -> None:
         try:
-            self._url, self._seconds = _read_url(url)
+            self._address = read_url(url)
+            self._seconds = self._address.lease
+            await self._prepare()
             db = await self._listen()
         except (ValueError, OverflowError):
             raise SetupError(
@@ -83,16 +82,37 @@ class Link:
         except _FAILURES as error:
             raise SetupError(f"cannot open the PostgreSQL store: {_cause(error)}") from None
         self._pool = await asyncpg.create_pool(
-            self._url, min_size=0, max_size=8, init=lambda db: db.execute(_SESSION), reset=_leave_as_is
+            self._address.url,
+            min_size=0,
+            max_size=_CONNECTIONS,
+            timeout=self._address.connect_timeout,
+            init=lambda db: db.execute(_SESSION),
+            reset=_leave_as_is,
         )
         self._heart = asyncio.create_task(self._beat(db))
 
-    async def _listen(self) -> Any:
+    async def _connect(self) -> asyncpg.Connection:
+        address = self._address
+        return await asyncpg.connect(
+            address.url, timeout=address.connect_timeout, command_timeout=_TIMEOUT, statement_cache_size=0
+        )
+
+    async def _prepare(self) -> None:
+        db = await self._connect()
+        try:
+            await check_server(db, self._connect)
+            await prepare(db)
+        finally:
+            db.terminate()
+
+    async def _listen(self) -> asyncpg.Connection:
         """The heartbeat has this connection to itself, so it waits behind nothing and shows when it is lost."""
-        db = await asyncpg.connect(self._url, timeout=_PATIENCE, command_timeout=_TIMEOUT)
+        db = await self._connect()
         try:
             await db.execute(_SESSION)
-            self.channel = await prepare(db)
+            await read_format(db)
+            # Stores in other schemas of the database have other channels.
+            self.channel = await db.fetchval("SELECT 'a2a_' || tableoid FROM a2a_format")
             await db.add_listener(self.channel, self._notified)
             await self._renew(db.fetch)
         except BaseException:
@@ -110,9 +130,11 @@ class Link:
         [(lease,)] = await fetch(_RENEW, self.id, token(), self._seconds)
         if self.lease not in (0, lease):
             logger.warning("this replica was silent for %g s, so it has lost the turns that it ran", self._seconds)
-        self.lease, self._renewed = lease, asked
+        self.lease = lease
+        self._renewed = asked
+        self._health.worked()
 
-    async def _beat(self, db: Any) -> None:
+    async def _beat(self, db: asyncpg.Connection) -> None:
         try:
             while True:
                 await asyncio.sleep(min(self._seconds / 5, 1))
@@ -123,7 +145,8 @@ class Link:
                     # A connection that has gone silent is replaced while there is some lease left.
                     async with asyncio.timeout(self._seconds / 3):
                         await self._renew(db.fetch)
-                except (*_FAILURES, SetupError):
+                except (*_FAILURES, SetupError) as error:
+                    self._health.failed(_cause(error))
                     db.terminate()
         finally:
             db.terminate()
@@ -136,7 +159,8 @@ class Link:
 
     async def fetch(self, sql: str, *values: object, on_retry: Callable[[], None] = lambda: None) -> list[Any]:
         """Runs a statement as its own transaction. After a lost connection it may run twice."""
-        began, patience = time.monotonic(), _PATIENCE * max(self._seconds / _LEASE, 1)
+        began = time.monotonic()
+        patience = _PATIENCE * max(self._seconds / LEASE, 1)
         while not self._pool.is_closing():
             # Once the heartbeat too has long gone unanswered, there is little to wait for.
             seconds = _TIMEOUT if time.monotonic() - self._renewed < patience else 3
@@ -149,10 +173,13 @@ class Link:
                             db.terminate()  # Or the pool would wait for a silent server to confirm a cancel.
                         raise
             except _FAILURES as error:
-                passing = (getattr(error, "sqlstate", None) or "08").startswith(_PASSING)
-                if not passing or time.monotonic() - min(began, self._renewed) > patience:
+                state = getattr(error, "sqlstate", None)
+                if state and not state.startswith(_PASSING):
                     logger.error("the task store failed: %s", _cause(error))
-                    raise UnavailableError("the task store failed; the server's log has the cause") from None
+                    raise RefusedError(_FAILED) from None
+                if time.monotonic() - min(began, self._renewed) > patience:
+                    self._health.failed(_cause(error))
+                    raise UnavailableError(_FAILED) from None
             on_retry()
             await asyncio.sleep(0.1)
         raise UnavailableError("the server is shutting down")

@@ -1,0 +1,1 @@
+"""The shared store: any number of processes act as one agent, and PostgreSQL does all the coordination."""
