@@ -105,7 +105,7 @@ class Peer:
     """How to start one of tests/agents."""
 
     script: str
-    environment: str
+    environment: str | None  # None is the project's own.
     arguments: tuple[str, ...] = ()  # These follow the port.
     path: Callable[[str], str] = lambda origin: ""  # Where the running server has its agent.
 
@@ -113,7 +113,8 @@ class Peer:
         script = SCRIPTS / self.script
         if self.environment in NODE_ENVIRONMENTS:
             return [*node_command(script, self.environment), port, *self.arguments]
-        return [python_with(self.environment), "-P", script, port, *self.arguments]
+        python = python_with(self.environment) if self.environment else sys.executable
+        return [python, "-P", script, port, *self.arguments]
 
 
 PEERS = {
@@ -130,6 +131,9 @@ PEERS = {
     "sdk03rest": Peer("sdk0.py", "sdk03", ("rest",)),
     "js03grpc": Peer("js03.mjs", "node03", ("grpc",)),
     "js03rest": Peer("js03.mjs", "node03", ("rest",)),
+    # These two answer only what tests/agents/recorded/record.py asked.
+    "trpc": Peer("recorded/replay.py", None, ("trpc",)),
+    "java03": Peer("recorded/replay.py", None, ("java03",)),
 }
 AGENTS = ["sdk1", "sdk03", "sdk02", "fasta2", "fasta02", "pya2a", "a2aserver", "js1"]
 
