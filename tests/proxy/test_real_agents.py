@@ -1,13 +1,15 @@
-"""Agents on eight published packages, each called over gRPC through a bridge with no flags."""
+"""Agents on eight published packages, each called over gRPC through a bridge with no flags and one with a store."""
 
 import asyncio
 import json
+from itertools import product
 
 import pytest
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
-from tests.support.calls import check_allows_only_reads, client, collect, request, running, state, texts
+from tests.support.bridged import KINDS, bridged, check_files_both_ways, check_reports_a_crash, check_unknown_task
+from tests.support.calls import check_allows_only_reads, client, collect, request, state, texts
 from tests.support.peers import AGENTS
 from tests.support.processes import run_cli
 
@@ -15,17 +17,19 @@ pytestmark = pytest.mark.timeout(600)  # The first run installs the packages.
 DIALECTS = dict(zip(AGENTS, ["1.0", "0.3", "0.2", "1.0", "0.1", "python-a2a", "0.1", "1.0"], strict=True))
 
 
-@pytest.fixture(scope="module", params=AGENTS)
-async def agent(request, bridge_to):
-    async with client(bridge_to(request.param)) as calls:
-        calls.name = request.param
+@pytest.fixture(scope="module", params=product(AGENTS, KINDS), ids="-".join)
+async def agent(request, real_agent):
+    name, kind = request.param
+    async with bridged(real_agent(name), kind) as calls:
         yield calls
 
 
-def test_probe_names_the_dialect(agent, real_agent):
-    report = json.loads(run_cli("probe", real_agent(agent.name).url, "-o", "json").stdout)
-    assert (report["name"], report["dialect"]) == ("zoo", DIALECTS[agent.name])
-    assert bool(report["emulated"]) == (agent.name not in ("sdk1", "js1"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", AGENTS)
+def test_probe_names_the_dialect(name, real_agent):
+    report = json.loads(run_cli("probe", real_agent(name).url, "-o", "json").stdout)
+    assert (report["name"], report["dialect"]) == ("zoo", DIALECTS[name])
+    assert bool(report["emulated"]) == (name not in ("sdk1", "js1"))
 
 
 async def test_a_blocking_send_returns_the_finished_task_and_get_agrees(agent):
@@ -48,6 +52,13 @@ async def test_files_and_data_come_back_unchanged(agent):
     task = await agent.send(*parts)
     assert list(task.artifacts[0].parts) == parts
     assert (await agent.get(task.id)).artifacts == task.artifacts
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ["sdk03", "sdk02"])
+async def test_each_side_reads_the_bytes_that_the_other_sent(name, kind, real_agent):
+    async with bridged(real_agent(name), kind) as agent:
+        await check_files_both_ways(agent)
 
 
 async def test_a_stream_begins_with_a_task_and_carries_each_chunk_once(agent):
@@ -81,7 +92,7 @@ async def test_an_immediate_send_can_be_watched_and_canceled(agent):
         assert state(await agent.get(task.id)) in (t.TASK_STATE_SUBMITTED, t.TASK_STATE_WORKING)
         watching = agent.subscribe(task.id)
         assert (await anext(watching)).task.id == task.id
-        if agent.name == "pya2a":
+        if not agent.can("cancel"):
             with pytest.raises(e.TaskNotCancelableError, match="cannot cancel"):
                 await agent.cancel(task.id)
             await watching.aclose()
@@ -92,8 +103,8 @@ async def test_an_immediate_send_can_be_watched_and_canceled(agent):
 
 
 @pytest.mark.parametrize("name", ["sdk1", "sdk03", "sdk02", "a2aserver"])
-async def test_a_cancel_made_through_another_bridge_ends_the_stream(name, bridge_to, real_agent):
-    async with client(bridge_to(name)) as here, running(real_agent(name).url) as other, client(other) as there:
+async def test_a_cancel_made_through_another_bridge_ends_the_stream(name, real_agent):
+    async with bridged(real_agent(name), "plain") as here, bridged(real_agent(name), "plain") as there:
         events = here.stream("slow")
         await there.cancel((await anext(events)).task.id)
         assert state((await collect(events, 20))[-1]) == t.TASK_STATE_CANCELED
@@ -116,39 +127,17 @@ async def test_no_read_changes_the_task(agent):
 
 
 async def test_an_unknown_task_is_not_found_with_its_error_info(agent):
-    for attempt in (
-        lambda: agent.get("nobody"),
-        lambda: agent.cancel("nobody"),
-        lambda: agent.send("hi", task=t.Task(id="nobody")),
-        lambda: collect(agent.subscribe("nobody")),
-    ):
-        with pytest.raises(e.TaskNotFoundError) as raised:
-            await attempt()
-        assert raised.value.typed
+    await check_unknown_task(agent)
 
 
 @pytest.mark.parametrize("how", ["send", "stream", "watch"])
 async def test_a_crash_is_reported_and_hangs_nobody(agent, how):
-    async def outcome():
-        try:
-            if how == "send":
-                return state(await agent.send("fail"))
-            if how == "stream":
-                return state((await collect(agent.stream("fail")))[-1])
-            task = await agent.start("fail")
-            try:
-                return state((await collect(agent.subscribe(task.id)))[-1])
-            except e.UnsupportedOperationError:
-                return state(await agent.get(task.id))
-        except e.InternalError:
-            return t.TASK_STATE_FAILED
-
-    assert await asyncio.wait_for(outcome(), 20) == t.TASK_STATE_FAILED
+    await check_reports_a_crash(agent, how)
 
 
-async def test_a_caller_of_0_1_names_its_task_and_a_repeat_does_not_run_again(agent, bridge_to):
-    async with client(bridge_to(agent.name), "0.1") as old:
-        name = f"mine-{agent.name}"
+async def test_a_caller_of_0_1_names_its_task_and_a_repeat_does_not_run_again(agent):
+    async with client(agent.server, "0.1") as old:
+        name = f"mine-{agent.name}-{agent.kind}"
         sends = [old.service.send_message(request("once", message_id="1"), old.call(new_task_id=name)) for _ in "ab"]
         first, second = [(await send).task for send in sends]
         assert (first.id, state(first), texts(first)) == (name, t.TASK_STATE_COMPLETED, ["once"])
