@@ -1,32 +1,63 @@
 """Writes a card for older generations. It adds keys and removes none, so one document serves all."""
 
+from a2a_grpc.generations import V0_3
 from a2a_grpc_bridge.codec import Json
-from a2a_grpc_bridge.dialects.cards_up import SCHEME_MEMBERS
+from a2a_grpc_bridge.dialects.schemes_up import SCHEME_MEMBERS
+
+PROTOCOL_VERSION = "0.3.0"
+# A client takes the first that it has. Those before 0.2.4 know only the first, and only as JSON-RPC.
+_BINDINGS = ("JSONRPC", "GRPC", "HTTP+JSON")
+# What 0.3 requires of each type of scheme and each flow, and ProtoJSON leaves out when it is empty.
+_REQUIRED: dict[str, Json] = {
+    "apiKey": {"name": ""},
+    "http": {"scheme": ""},
+    "oauth2": {"flows": {}},
+    "openIdConnect": {"openIdConnectUrl": ""},
+    "authorizationCode": {"authorizationUrl": "", "tokenUrl": "", "scopes": {}},
+    "clientCredentials": {"tokenUrl": "", "scopes": {}},
+    "implicit": {"authorizationUrl": "", "scopes": {}},
+    "password": {"tokenUrl": "", "scopes": {}},
+}
 
 
 def card_down(card: Json) -> Json:
-    interfaces = [i for i in card["supportedInterfaces"] if "url" in i and "protocolBinding" in i]
-    old = [i for i in interfaces if i.get("protocolVersion") == "0.3"] or interfaces
-    old = sorted(old, key=lambda interface: interface["protocolBinding"] != "JSONRPC")
-    result: Json = _security_down(card) | {
-        "protocolVersion": "0.3.0",
-        "skills": list(map(_security_down, card["skills"])),
-    }
-    if old:
-        result |= {
-            "url": old[0]["url"],
-            "preferredTransport": old[0]["protocolBinding"],
-            "additionalInterfaces": [{"url": i["url"], "transport": i["protocolBinding"]} for i in old],
-        }
+    result = _security_down(card) | _interfaces_down(card["supportedInterfaces"])
+    result["protocolVersion"] = PROTOCOL_VERSION
+    result["skills"] = [_security_down(skill) for skill in card["skills"]]
     if "provider" in card:
         result["provider"] = {"organization": "", "url": ""} | card["provider"]
-    if card["capabilities"].get("extendedAgentCard"):
+    capabilities = card["capabilities"]
+    if capabilities.get("extensions"):
+        extensions = [{"uri": ""} | extension for extension in capabilities["extensions"]]
+        result["capabilities"] = capabilities | {"extensions": extensions}
+    if capabilities.get("extendedAgentCard"):
         result["supportsAuthenticatedExtendedCard"] = True
-    if schemes := card.get("securitySchemes"):
-        result["securitySchemes"] = {name: _scheme_down(scheme) for name, scheme in schemes.items()}
-        kinds = [scheme.get("scheme") or scheme.get("type") for scheme in result["securitySchemes"].values()]
-        result["authentication"] = {"schemes": list(filter(None, kinds))}
+    if card.get("securitySchemes"):
+        schemes = {name: _scheme_down(scheme) for name, scheme in card["securitySchemes"].items()}
+        kinds = [scheme.get("scheme") or scheme.get("type") for scheme in schemes.values()]
+        result["securitySchemes"] = schemes
+        result["authentication"] = {"schemes": [kind for kind in kinds if kind]}
     return result
+
+
+def _interfaces_down(interfaces: list[Json]) -> Json:
+    whole = [interface for interface in interfaces if "url" in interface and "protocolBinding" in interface]
+    by_version: dict[str, list[Json]] = {}
+    for interface in whole:
+        by_version.setdefault(interface.get("protocolVersion", ""), []).append(interface)
+    offered = sorted(by_version.get(V0_3.version, whole), key=_rank)
+    if not offered:
+        return {}
+    return {
+        "url": offered[0]["url"],
+        "preferredTransport": offered[0]["protocolBinding"],
+        "additionalInterfaces": [{"url": each["url"], "transport": each["protocolBinding"]} for each in offered],
+    }
+
+
+def _rank(interface: Json) -> int:
+    binding = interface["protocolBinding"]
+    return _BINDINGS.index(binding) if binding in _BINDINGS else len(_BINDINGS)
 
 
 def _security_down(owner: Json) -> Json:
@@ -39,10 +70,10 @@ def _security_down(owner: Json) -> Json:
 def _scheme_down(scheme: Json) -> Json:
     for kind, member in SCHEME_MEMBERS.items():
         if member in scheme:
-            old: Json = scheme | scheme[member] | {"type": kind}
+            old: Json = _REQUIRED.get(kind, {}) | scheme | scheme[member] | {"type": kind}
             if "location" in old:
                 old["in"] = old.pop("location")
             if "flows" in old:
-                old["flows"] = {name: {"scopes": {}} | flow for name, flow in old["flows"].items()}
+                old["flows"] = {name: _REQUIRED.get(name, {}) | flow for name, flow in old["flows"].items()}
             return old
     return scheme

@@ -5,6 +5,7 @@ import re
 import ssl
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
 from weakref import WeakSet
@@ -16,12 +17,18 @@ from yarl import URL
 from a2a_grpc import errors as e
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call, extensions_in
+from a2a_grpc.transport.network import trust_settings
+from a2a_grpc.transport.proxies import proxy_for
 from a2a_grpc.validation import check_body
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.errors_up import read_refusal
 from a2a_grpc_bridge.remote.streams import StreamReader
+from a2a_grpc_bridge.remote.urls import exact_url
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_MAX_REDIRECTS = 5
+# `grpc-timeout` has room for eight digits.
+_LONGEST_TIMEOUT = 99_999_999
 # In a burst of thousands on a busy machine, a connection can wait its turn for more than ten seconds.
 _CONNECT_SECONDS = 30
 _NO_DEADLINE = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
@@ -51,23 +58,36 @@ class HttpPeer:
         # A task holds its request, often twice, and more besides.
         self._room = Limits(max_message_size=4 * limit)
         self._follow = follow
+        self._tls = tls
+        self._route = lru_cache(maxsize=16)(self._find_route)
         self._responses: WeakSet[aiohttp.ClientResponse] = WeakSet()
         self._session = aiohttp.ClientSession(
             # Idle connections are let go before a server would close them, since a send cannot be tried twice.
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls or True, keepalive_timeout=1.5),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1.5),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
+
+    def _find_route(self, scheme: str, host: str | None, port: int | None) -> tuple[URL | None, ssl.SSLContext | bool]:
+        """The proxy, and whom to trust. aiohttp's `trust_env` would read .netrc too, in a thread, for each request."""
+        secure = scheme == "https"
+        proxy = proxy_for(host or "", port or 0, secure=secure)
+        through = URL(proxy.geturl()) if proxy else None
+        if not secure:
+            return through, True
+        return through, self._tls or _system_trust(*trust_settings())
 
     async def _open(
         self, verb: str, url: URL, headers: Mapping[str, str], body: bytes | None, call: Call
     ) -> aiohttp.ClientResponse:
         timeout = _NO_DEADLINE
-        if (remaining := call.remaining()) is not None:
+        remaining = call.remaining()
+        if remaining is not None:
             timeout = aiohttp.ClientTimeout(total=remaining, sock_connect=_CONNECT_SECONDS, ceil_threshold=float("inf"))
-            headers = {**headers, "grpc-timeout": f"{min(int(remaining * 1000) + 1, 99_999_999)}m"}
-        for _ in range(5):
+            headers = {**headers, "grpc-timeout": f"{min(int(remaining * 1000) + 1, _LONGEST_TIMEOUT)}m"}
+        for _ in range(_MAX_REDIRECTS):
+            proxy, trust = self._route(url.scheme, url.raw_host, url.port)
             response = await self._session.request(
-                verb, url, headers=headers, data=body, timeout=timeout, allow_redirects=False
+                verb, url, headers=headers, data=body, timeout=timeout, allow_redirects=False, proxy=proxy, ssl=trust
             )
             if response.status not in _REDIRECTS or "location" not in response.headers:
                 self._responses.add(response)
@@ -76,13 +96,16 @@ class HttpPeer:
                     call.activated = extensions_in({name: response.headers.get(name, "") for name in names})
                 return response
             response.release()
-            target = url.join(URL(response.headers["location"]))
-            if response.status == 303 and body is not None:
+            if response.status == HTTPStatus.SEE_OTHER and body is not None:
                 break  # The agent has acted on the request, so it must not be sent again.
-            if target.origin() != url.origin() and not self._follow:
-                raise e.UnavailableError(f"the agent redirects to {target.origin()}; allow that with --follow")
-            url = target
+            url = self._redirected(url, response.headers["location"])
         raise e.InvalidAgentResponseError("the agent's redirects lead nowhere")
+
+    def _redirected(self, url: URL, location: str) -> URL:
+        target = url.join(exact_url(location))
+        if not self._follow and _origin(target) != _origin(url):
+            raise e.UnavailableError(f"the agent redirects to {target.origin()}; allow that with --follow")
+        return target
 
     async def _read(self, response: aiohttp.ClientResponse) -> Any:
         """The JSON of a whole reply that succeeded."""
@@ -96,6 +119,8 @@ class HttpPeer:
             raise e.InvalidAgentResponseError(f"the agent's reply is not JSON ({response.content_type})") from None
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> e.A2AError:
+        if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+            return NotSentError(f"the agent cannot be reached: the proxy answered HTTP {response.status}")
         data = await _body(response, min(self._limit, MAX_ERROR_SIZE)) or b""
         check_body(data, self._room)
         return read_refusal(response.status, response.headers, _without_secrets(data, response.request_info))
@@ -149,6 +174,18 @@ class HttpPeer:
         await self._session.close()
 
 
+@lru_cache(maxsize=1)
+def _system_trust(file: str | None, directories: str | None) -> ssl.SSLContext:
+    """OpenSSL reads the two settings itself. aiohttp's own context has them as they were when it was imported."""
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.raw_host, url.port
+
+
 async def _body(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
     """None if it is larger than the limit."""
     if (response.content_length or 0) > limit:
@@ -175,6 +212,10 @@ def _without_secrets(data: bytes, request: aiohttp.RequestInfo) -> bytes:
 
 def _typed(error: Exception) -> e.A2AError:
     # aiohttp's own texts hold URLs, which may hold secrets.
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return NotSentError(f"the agent cannot be reached: the proxy answered HTTP {error.status}")
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return NotSentError("the agent cannot be reached: the proxy takes no connection")
     if isinstance(error, aiohttp.ClientConnectorError):
         cause = getattr(error, "certificate_error", None) or error.os_error
         reason = "connection refused" if isinstance(cause, ConnectionRefusedError) else cause

@@ -17,9 +17,11 @@ from jwt.utils import base64url_encode
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import InvalidAgentResponseError, SetupError
-from a2a_grpc.values import FieldError, digest
+from a2a_grpc.values import digest
 from a2a_grpc_bridge import codec
+from a2a_grpc_bridge.dialects.cards_down import card_down
 from a2a_grpc_bridge.files import read_text
+from a2a_grpc_bridge.security.card_forms import Forms, current_forms, literal_forms, older_forms
 
 logger = logging.getLogger("a2a_grpc")
 MAX_SIGNATURES = 16
@@ -36,35 +38,6 @@ def _algorithms(public: Any) -> list[str]:
     raise ValueError("not an RSA, EC or Ed25519 key")
 
 
-def _without_empties(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: kept for key, item in value.items() if (kept := _without_empties(item)) is not None} or None
-    if isinstance(value, list | tuple):
-        return [kept for item in value if (kept := _without_empties(item)) is not None] or None
-    return None if value == "" else value
-
-
-def _without(document: codec.Json, name: str) -> codec.Json:
-    return {key: value for key, value in document.items() if key != name}
-
-
-def _canonical(document: codec.Json) -> bytes:
-    # RFC 8785 knows only doubles, and the library refuses an `int` beyond 2**53.
-    return rfc8785.dumps(json.loads(json.dumps(_without(document, "signatures")), parse_int=float))
-
-
-def _forms(card: codec.Json) -> dict[bytes, codec.Json]:
-    """Each payload that a 1.0 card is signed as, with as much of the card as that vouches for.
-
-    The official SDKs drop every empty value, which the specification does not. The JavaScript one also
-    loses the security schemes of a card that it has parsed.
-    """
-    schemeless = _without(card, "securitySchemes")
-    forms = {_canonical(_without_empties(card) or {}): card, _canonical(card): card}
-    forms.setdefault(_canonical(_without_empties(schemeless) or {}), schemeless)
-    return forms
-
-
 class Signer:
     def __init__(self, path: Path, key_id: str | None) -> None:
         try:
@@ -78,7 +51,8 @@ class Signer:
 
     def sign(self, card: t.AgentCard) -> None:
         """Adds a signature over each canonical form, since verifiers accept any one that holds."""
-        for payload in _forms(codec.encode(card)):
+        document = codec.encode(card)
+        for payload in current_forms(document) | older_forms(card_down(document)):
             token = jwt.PyJWS().encode(payload, self._key, self._algorithm, {"typ": "JOSE", "kid": self._key_id})
             protected, _, signature = token.split(".")
             card.signatures.add(protected=protected, signature=signature)
@@ -93,15 +67,7 @@ class TrustedKeys:
         for path in paths:
             text = read_text(path, "the trusted key")
             try:
-                blocks = re.findall(r"-----BEGIN .*?-----END [^-]*-----", text, re.S)
-                keys = [serialization.load_pem_public_key(block.encode()) for block in blocks]
-                if not keys:
-                    document = json.loads(text)
-                    listed = [key for key in document.get("keys", [document]) if key.get("use", "sig") == "sig"]
-                    keys = [jwt.PyJWK(key).key for key in listed]
-                if not keys:
-                    raise ValueError("it holds no key")
-                self._keys += [(key, _algorithms(key)) for key in keys]
+                self._keys += [(key, _algorithms(key)) for key in _public_keys(text)]
             except json.JSONDecodeError as error:
                 raise SetupError(f"{path} is neither PEM nor JSON: {error}") from None
             except (ValueError, TypeError, AttributeError, UnsupportedAlgorithm, jwt.PyJWTError):
@@ -112,15 +78,7 @@ class TrustedKeys:
         signatures = document.get("signatures")
         if not signatures or type(signatures) is not list:
             raise InvalidAgentResponseError("the agent's card is not signed")
-        forms: dict[bytes, codec.Json] = {}
-        with suppress(rfc8785.CanonicalizationError, RecursionError, ValueError):
-            # As it stands, in case it has fields that we do not know.
-            forms = {_canonical(form): form for form in (document, _without_empties(document) or {})}
-        with suppress(rfc8785.CanonicalizationError, FieldError):
-            # A 1.0 card is signed without the keys that it carries for older callers.
-            parsed = _forms(codec.encode(codec.decode(document, t.AgentCard(), exact=False)))
-            forms = parsed | {payload: form for payload, form in forms.items() if payload not in parsed}
-        for payload, form in forms.items():
+        for payload, form in _forms_of(document).items():
             if any(self._holds(signature, payload) for signature in signatures[:MAX_SIGNATURES]):
                 if document.get("securitySchemes") and "securitySchemes" not in form and not self._warned:
                     self._warned = True
@@ -135,3 +93,29 @@ class TrustedKeys:
                 jwt.PyJWS().decode(token, key, algorithms)
                 return True
         return False
+
+
+def _public_keys(text: str) -> list[Any]:
+    blocks = re.findall(r"-----BEGIN .*?-----END [^-]*-----", text, re.DOTALL)
+    if blocks:
+        return [serialization.load_pem_public_key(block.encode()) for block in blocks]
+    document = json.loads(text)
+    listed = [key for key in document.get("keys", [document]) if key.get("use", "sig") == "sig"]
+    if not listed:
+        raise ValueError("it holds no key")
+    return [jwt.PyJWK(key).key for key in listed]
+
+
+def _forms_of(document: codec.Json) -> Forms:
+    """Every payload that a card which we were given may have been signed as."""
+    forms: Forms = {}
+    for make in (_parsed_forms, literal_forms, older_forms):
+        with suppress(rfc8785.CanonicalizationError, RecursionError, ValueError):
+            for payload, form in make(document).items():
+                forms.setdefault(payload, form)
+    return forms
+
+
+def _parsed_forms(document: codec.Json) -> Forms:
+    """A 1.0 card is signed without the keys that it carries for older callers."""
+    return current_forms(codec.encode(codec.decode(document, t.AgentCard(), exact=False)))

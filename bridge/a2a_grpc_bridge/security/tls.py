@@ -6,6 +6,7 @@ from pathlib import Path
 import grpc
 
 from a2a_grpc.errors import SetupError
+from a2a_grpc.transport.network import channel_credentials
 from a2a_grpc_bridge.files import read_text
 
 
@@ -20,7 +21,7 @@ def _context(
         raise SetupError(f"the key {key} is encrypted; give one without a passphrase")
 
     for path in (certificate, key, authority):
-        _pem(path)
+        _pem(path)  # For an error that names the file, which `ssl` does not give.
     try:
         context = ssl.create_default_context(purpose, cafile=authority)
     except ssl.SSLError:
@@ -51,4 +52,4 @@ def client_tls(
     if not (authority or certificate or key):
         return None, None
     context = _context(ssl.Purpose.SERVER_AUTH, certificate, key, authority)
-    return context, grpc.ssl_channel_credentials(_pem(authority), _pem(key or certificate), _pem(certificate))
+    return context, channel_credentials(_pem(authority), _pem(key or certificate), _pem(certificate))
