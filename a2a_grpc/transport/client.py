@@ -6,10 +6,13 @@ from urllib.parse import urlsplit
 import grpc
 from google.protobuf.message import DecodeError
 
-from a2a_grpc.errors import InvalidAgentResponseError, InvalidParamsError, UnsupportedOperationError
+from a2a_grpc.errors import InvalidAgentResponseError, UnsupportedOperationError
+from a2a_grpc.generations import V0_3, V1_0
 from a2a_grpc.limits import MIB, Limits
-from a2a_grpc.service import CANCEL, AnyOperation, Call, Dispatcher, Stream, extensions_in, outgoing_headers
+from a2a_grpc.service import AnyOperation, Call, Dispatcher, Stream, extensions_in, outgoing_headers
 from a2a_grpc.transport import SERVICES, v03
+from a2a_grpc.transport.file_form import FileForm
+from a2a_grpc.transport.network import open_channel
 from a2a_grpc.transport.status import from_status
 from a2a_grpc.values import FieldError
 
@@ -27,7 +30,52 @@ def parse_address(address: str) -> tuple[str, bool | None]:
         raise ValueError("it names no host")
     port = url.port or (80 if secure is False else 443)
     host = f"[{url.hostname}]" if ":" in url.hostname else url.hostname
-    return f"{host}:{port}", True if secure is None and port == 443 else secure
+    if secure is None and port == 443:
+        secure = True
+    return f"{host}:{port}", secure
+
+
+class _Current:
+    """The messages of 1.0, which are ours."""
+
+    def __init__(self, files: FileForm) -> None:
+        self._files = files
+
+    def name_of(self, operation: AnyOperation) -> str | None:
+        return operation.name
+
+    def write(self, operation: AnyOperation, request: Any, headers: dict[str, str]) -> Any:
+        return request
+
+    def read(self, operation: AnyOperation, data: bytes) -> Any:
+        return operation.response.FromString(data)
+
+
+class _Older(_Current):
+    """The messages of 0.3."""
+
+    def name_of(self, operation: AnyOperation) -> str | None:
+        if operation not in v03.METHODS:
+            return None
+        name, _, _ = v03.METHODS[operation]
+        return name
+
+    def write(self, operation: AnyOperation, request: Any, headers: dict[str, str]) -> Any:
+        v03.check_cancel(request)
+        headers[v03.FILE_BYTES_HEADER] = self._files.form
+        if request.tenant:
+            headers["a2a-tenant"] = request.tenant
+        _, old_request, _ = v03.METHODS[operation]
+        return v03.translate(self._files.wrap(request), old_request(), "raw")
+
+    def read(self, operation: AnyOperation, data: bytes) -> Any:
+        _, _, old_response = v03.METHODS[operation]
+        reply = v03.translate(old_response.FromString(data), operation.response(), "raw")
+        self._files.unwrap(reply)
+        return reply
+
+
+_SCHEMAS = {V1_0.version: _Current, V0_3.version: _Older}
 
 
 class GrpcClient(Dispatcher):
@@ -36,12 +84,12 @@ class GrpcClient(Dispatcher):
         target: str,
         credentials: grpc.ChannelCredentials | None = None,
         *,
-        version: str = "1.0",
+        version: str = V1_0.version,
         max_message_size: int = Limits().max_message_size,
-        file_bytes: v03.FileBytes = "base64",
+        files: FileForm | None = None,
     ) -> None:
         self.version = version
-        self._file_bytes = file_bytes
+        self._schema = _SCHEMAS[version](files or FileForm("base64"))
         options = [
             ("grpc.max_receive_message_length", max_message_size),
             # Past 8 KB by default, an agent's long error would be replaced by one about its size.
@@ -54,33 +102,25 @@ class GrpcClient(Dispatcher):
             ("grpc.keepalive_time_ms", 300_000),
             ("grpc.http2.max_pings_without_data", 0),
         ]
-        aio = grpc.aio
-        self._channel = (
-            aio.secure_channel(target, credentials, options) if credentials else aio.insecure_channel(target, options)
-        )
+        self._channel = open_channel(target, credentials, options)
+
+    def name_of(self, operation: AnyOperation) -> str | None:
+        """The operation's method with its service, if this generation has one."""
+        name = self._schema.name_of(operation)
+        return name and f"{SERVICES[self.version]}/{name}"
 
     def _start(self, operation: AnyOperation, request: Any, call: Call) -> Any:
-        name, headers = operation.name, outgoing_headers(call, self.version)
-        if self.version == "0.3":
-            if operation not in v03.METHODS:
-                raise UnsupportedOperationError(f"the agent speaks A2A 0.3, which has no {name}")
-            if operation is CANCEL and request.metadata.fields:
-                raise InvalidParamsError.at("metadata", "cannot be passed with a cancel in A2A 0.3 gRPC")
-            name, kind, _ = v03.METHODS[operation]
-            headers[v03.FILE_BYTES_HEADER] = self._file_bytes
-            if request.tenant:
-                headers["a2a-tenant"] = request.tenant
-            request = v03.translate(request, kind(), self._file_bytes)
+        name = self.name_of(operation)
+        if name is None:
+            raise UnsupportedOperationError(f"the agent speaks A2A {self.version}, which has no {operation.name}")
+        headers = outgoing_headers(call, self.version)
+        data = self._schema.write(operation, request, headers).SerializeToString()
         method: Any = self._channel.unary_stream if operation.streaming else self._channel.unary_unary
-        return method(f"/{SERVICES[self.version]}/{name}")(
-            request.SerializeToString(), timeout=call.remaining(), metadata=tuple(headers.items())
-        )
+        return method(f"/{name}")(data, timeout=call.remaining(), metadata=tuple(headers.items()))
 
     def _decode(self, operation: AnyOperation, data: bytes) -> Any:
         try:
-            if self.version == "1.0":
-                return operation.response.FromString(data)
-            return v03.translate(v03.METHODS[operation][2].FromString(data), operation.response(), self._file_bytes)
+            return self._schema.read(operation, data)
         except (DecodeError, FieldError) as error:
             raise InvalidAgentResponseError(f"the agent's reply cannot be read: {error}") from None
 
@@ -95,14 +135,23 @@ class GrpcClient(Dispatcher):
 
     async def stream(self, operation: AnyOperation, request: Any, call: Call) -> Stream:
         rpc = self._start(operation, request, call)
+        skipped = False
+        understood = False
         try:
             await _note_extensions(rpc, call)
             while isinstance(data := await rpc.read(), bytes):
-                yield self._decode(operation, data)
+                event = self._decode(operation, data)
+                if event.WhichOneof("payload") is None:  # A kind of event that a later version has.
+                    skipped = True
+                    continue
+                understood = True
+                yield event
         except grpc.aio.AioRpcError as failure:
             raise from_status(failure) from None
         finally:
             rpc.cancel()
+        if skipped and not understood:
+            raise InvalidAgentResponseError("the agent sent nothing that is a task, a message or an update")
 
     async def close(self) -> None:
         await self._channel.close()

@@ -13,6 +13,8 @@ from google.protobuf.message import Message
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
+from a2a_grpc.errors import InvalidParamsError
+from a2a_grpc.generations import GENERATIONS, V0_3
 from a2a_grpc.task.states import STOPPED
 from a2a_grpc.types import v03 as old
 from a2a_grpc.types.descriptors import is_repeated
@@ -66,8 +68,10 @@ def _plan(source: Any, target: Any) -> dict[Any, tuple[str, bool]]:
     """For each field, its counterpart's name if it has one, and whether assigning to that is enough."""
     plan = {}
     for field in source.fields:
-        name = next((n for n in (field.name, *_OTHER_NAMES.get(field.name, ())) if n in target.fields_by_name), "")
-        plan[field] = name, bool(name) and not (field.message_type or is_repeated(field))
+        names = (field.name, *_OTHER_NAMES.get(field.name, ()))
+        name = next((name for name in names if name in target.fields_by_name), "")
+        is_scalar = not (field.message_type or is_repeated(field))
+        plan[field] = (name, bool(name) and is_scalar)
     return plan
 
 
@@ -127,11 +131,14 @@ def _take(owner: Any, key: str, kind: str) -> Any:
 def _part_up(source: old.Part, part: t.Part, file_bytes: FileBytes) -> None:
     if source.HasField("metadata"):
         part.metadata.CopyFrom(source.metadata)
-    kind, file = source.WhichOneof("part"), source.file
+    kind = source.WhichOneof("part")
+    file = source.file
     if kind == "file":
-        part.media_type, part.filename = file.mime_type, file.name
+        part.media_type = file.mime_type
+        part.filename = file.name
     elif source.HasField("metadata"):
-        part.media_type, part.filename = (_take(part, key, "string_value") or "" for key in (MEDIA_TYPE, FILENAME))
+        part.media_type = _take(part, MEDIA_TYPE, "string_value") or ""
+        part.filename = _take(part, FILENAME, "string_value") or ""
     if kind == "text":
         part.text = source.text
     elif kind == "data" and [*source.data.data.fields] == ["value"] and _take(part, WRAPPED_DATA, "bool_value"):
@@ -154,7 +161,8 @@ def _part_down(source: t.Part, part: old.Part, file_bytes: FileBytes) -> None:
         part.metadata.CopyFrom(source.metadata)
     kind = source.WhichOneof("content")
     if kind in ("raw", "url"):
-        part.file.mime_type, part.file.name = source.media_type, source.filename
+        part.file.mime_type = source.media_type
+        part.file.name = source.filename
         if kind == "url":
             part.file.file_with_uri = source.url
         else:
@@ -210,16 +218,20 @@ def _config_name_up(source: Any, request: Any, _: FileBytes) -> None:
 
 
 def _config_up(source: Any, config: s.PushConfig, file_bytes: FileBytes) -> None:
-    creating = isinstance(source, old.CreateTaskPushNotificationConfigRequest)
-    named = source.config if creating else source
-    translate(named.push_notification_config, config, file_bytes)
-    config.task_id, id = _ids(source.parent, "parent") if creating else _ids(source.name, "name")
-    config.id = config.id or (source.config_id or config.task_id if creating else id)
+    if isinstance(source, old.CreateTaskPushNotificationConfigRequest):
+        translate(source.config.push_notification_config, config, file_bytes)
+        config.task_id, _ = _ids(source.parent, "parent")
+        config.id = config.id or source.config_id or config.task_id
+    else:
+        translate(source.push_notification_config, config, file_bytes)
+        config.task_id, id = _ids(source.name, "name")
+        config.id = config.id or id
 
 
 def _config_down(source: s.PushConfig, target: Any, file_bytes: FileBytes) -> None:
     if isinstance(target, old.CreateTaskPushNotificationConfigRequest):
-        target.parent, target.config_id = f"tasks/{source.task_id}", source.id
+        target.parent = f"tasks/{source.task_id}"
+        target.config_id = source.id
         translate(source, target.config, file_bytes)
     elif isinstance(target, old.TaskPushNotificationConfig):
         target.name = _config_name(source)
@@ -237,7 +249,7 @@ def _card_up(source: old.AgentCard, card: t.AgentCard, _: FileBytes) -> None:
     if source.url and preferred not in card.supported_interfaces:
         card.supported_interfaces.insert(0, preferred)
     for interface in card.supported_interfaces:
-        interface.protocol_version = "0.3"
+        interface.protocol_version = V0_3.version
     if source.supports_authenticated_extended_card:
         card.capabilities.extended_agent_card = True
 
@@ -248,8 +260,9 @@ def _card_down(source: t.AgentCard, card: old.AgentCard, _: FileBytes) -> None:
     card.protocol_version = "0.3.0"
     card.supports_authenticated_extended_card = source.capabilities.extended_agent_card
     for interface in reversed(source.supported_interfaces):
-        if interface.protocol_version == "0.3":
-            card.url, card.preferred_transport = interface.url, interface.protocol_binding
+        if GENERATIONS.get(interface.protocol_version) is V0_3:
+            card.url = interface.url
+            card.preferred_transport = interface.protocol_binding
             card.additional_interfaces.insert(0, old.AgentInterface(url=card.url, transport=card.preferred_transport))
 
 
@@ -280,6 +293,12 @@ _SPECIAL: dict[type, Callable[[Any, Any, FileBytes], None]] = {
     old.ListTaskPushNotificationConfigRequest: _setter("task_id", lambda source: _ids(source.parent, "parent")[0]),
     t.ListTaskPushNotificationConfigsRequest: _setter("parent", lambda source: f"tasks/{source.task_id}"),
 }
+
+
+def check_cancel(request: Any) -> None:
+    """Refuses the one request that would lose something on its way down."""
+    if isinstance(request, t.CancelTaskRequest) and request.metadata.fields:
+        raise InvalidParamsError.at("metadata", "cannot be passed with a cancel in the protobuf of A2A 0.3")
 
 
 async def with_final(events: s.Stream) -> s.Stream:

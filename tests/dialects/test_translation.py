@@ -15,6 +15,8 @@ from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects import JSONRPC
 from a2a_grpc_bridge.dialects.cards_down import card_down
 from a2a_grpc_bridge.dialects.cards_up import card_up
+from a2a_grpc_bridge.dialects.replies import ReplyReader
+from a2a_grpc_bridge.dialects.spellings import Spelling
 from tests.support.strategies import messages, struct_of, value_of, within
 
 OLDER = ["0.3", "0.2", "0.1", "base64", "raw"]
@@ -128,6 +130,8 @@ def test_a_reply_round_trips(older, operation, data):
     for task in (message for message in within(reply) if isinstance(message, t.Task)):
         for index, artifact in enumerate(task.artifacts):
             artifact.artifact_id += f"-{index}"
+    if operation.streaming and reply.artifact_update.HasField("artifact"):
+        reply.artifact_update.artifact.artifact_id += "-"  # One that has none is given one.
     if older in PROTOBUF:
         assert through_protobuf(reply, v03.METHODS[operation][2], older) == reply
         return
@@ -137,8 +141,8 @@ def test_a_reply_round_trips(older, operation, data):
         models = {s.SEND: sdk.SendMessageSuccessResponse, s.STREAM: sdk.SendStreamingMessageSuccessResponse}
         models |= {s.GET: sdk.GetTaskSuccessResponse, s.GET_PUSH: sdk.GetTaskPushNotificationConfigSuccessResponse}
         models.get(operation, sdk.ListTaskPushNotificationConfigSuccessResponse).model_validate({"result": old})
-    back = JSONRPC[older](upstream=True).result_up(operation, old)
-    assert codec.decode(back, operation.response(), exact=False) == reply
+    reader = ReplyReader(Spelling.TAGGED, pytest.fail)
+    assert (reader.event(old) if operation.streaming else reader.result(operation, old)) == reply
 
 
 def valid_card(card):
@@ -225,21 +229,27 @@ def test_metadata_that_only_looks_like_a_convention_is_left_alone(older, part):
         assert codec.decode(dialect.part_up(dialect.part_down(codec.encode(part))), t.Part(), exact=True) == part
 
 
+def read_part(old):
+    return ReplyReader(Spelling.TAGGED, pytest.fail).event({"kind": "message", "parts": [old]}).message.parts[0]
+
+
 def test_a_parts_tag_says_which_of_its_members_is_the_content():
-    assert JSONRPC["0.3"](upstream=True).part_up({"kind": "data", "text": "", "data": {"a": 1}})["data"] == {"a": 1}
+    old = {"kind": "data", "text": "", "data": {"a": 1}}
+    assert JSONRPC["0.3"](upstream=False).part_up(old)["data"] == {"a": 1}
+    assert read_part(old) == t.Part(data=value_of({"a": 1}))
 
 
 def test_a_kind_of_part_that_an_agent_made_up_is_kept_whole_as_data():
     old = {"kind": "form", "fields": ["name"]}
-    assert JSONRPC["0.3"](upstream=True).part_up(old)["data"] == old
+    assert read_part(old) == t.Part(data=value_of(old))
 
 
 def test_chunks_of_01_are_joined_by_their_index():
-    dialect = JSONRPC["0.1"](upstream=True)
+    reader = ReplyReader(Spelling.TAGGED, pytest.fail)
 
     def chunk(text, **fields):
         old = {"id": "t", "artifact": {"parts": [{"type": "text", "text": text}], **fields}}
-        update = codec.decode(dialect.result_up(s.STREAM, old), t.StreamResponse(), exact=False).artifact_update
+        update = reader.event(old).artifact_update
         return update.artifact.artifact_id, update.append, update.last_chunk
 
     (one, *_), (two, *_) = chunk("a"), chunk("x", index=1)

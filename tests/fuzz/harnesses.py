@@ -32,7 +32,8 @@ with atheris.instrument_imports(["a2a_grpc", "a2a_grpc_bridge"]) if __name__ == 
     from a2a_grpc_bridge.dialects import JSONRPC
     from a2a_grpc_bridge.dialects.errors_down import jsonrpc_error, rest_error
     from a2a_grpc_bridge.dialects.errors_up import read_error
-    from a2a_grpc_bridge.remote.bindings import decode_reply
+    from a2a_grpc_bridge.dialects.replies import ReplyReader
+    from a2a_grpc_bridge.dialects.spellings import Spelling
     from a2a_grpc_bridge.remote.repairs.tracker import mend_task
     from a2a_grpc_bridge.remote.sse import EventParser
     from a2a_grpc_bridge.server.exchange import Exchange
@@ -101,11 +102,17 @@ def replies(data):
         return None
     if isinstance(reply, dict) and "error" in reply:
         return pass_on_error(read_error(reply["error"], 200))
-    for dialect in JSONRPC.values():
+    for asked in Spelling:
         for operation in REPLIES:
+            reader, result = ReplyReader(asked, lambda repair: None), codec.loads(data)
+            try:
+                reply = reader.event(result) if operation.streaming else reader.result(operation, result)
+            except e.A2AError as error:
+                pass_on_error(error)
+                continue
             with suppress(e.InvalidAgentResponseError):
-                result = dialect(upstream=True).result_up(operation, codec.loads(data))
-                pass_on_reply(operation, decode_reply(result, operation))
+                if reply is not None:
+                    pass_on_reply(operation, reply)
     return None
 
 

@@ -157,13 +157,17 @@ async def test_an_agent_that_demands_credentials_is_probed_with_its_first_caller
             assert "for members" not in json.dumps(await card_of(calls.bridge))
 
 
-async def test_the_dialect_can_be_forced():
-    async with scripted("0.3") as agent, bridged(agent.url, dialect="grpc") as calls:
+async def test_a_forced_dialect_is_the_only_one_spoken():
+    async with scripted("0.3") as agent:
         agent.methods["tasks/send"] = lambda params: DONE | {"contextId": params["sessionId"]}
-        with pytest.raises(e.UnsupportedOperationError):
-            await calls.send("hi")
+        async with running(agent.url, dialect="0.3") as forced, client(forced) as calls:
+            with pytest.raises(e.UnsupportedOperationError):
+                await calls.send("hi")
+        assert agent.calls("tasks/send", "SendMessage", "GetTask") == []
+        agent.seen.clear()
         async with running(agent.url, dialect="0.1") as forced, client(forced) as calls:
             assert texts(await calls.send("hi")) == ["done"]
+        assert agent.calls("message/send") == []
 
 
 async def test_an_agents_own_error_keeps_its_code_message_and_data():
@@ -209,7 +213,7 @@ async def test_the_tenant_in_the_card_goes_into_every_request():
 async def test_probe_reports_the_card_and_the_gaps_and_sends_no_message():
     async with scripted("0.1") as agent:
         agent.card |= {"name": "evil\x1b[2J[bold]", "url": "http://internal:9/rpc", "version": 3, "icon_url": "x"}
-        agent.card["capabilities"] = {}
+        agent.card |= {"capabilities": {}, "authentication": {"schemes": []}}
         report, table = json.loads((await probe(agent.url, "-o", "json")).stdout), (await probe(agent.url)).stdout
     assert (report["dialect"], report["address"]) == ("0.1", f"{agent.url}/rpc")
     problems = "\n".join(report["cardProblems"])
@@ -218,7 +222,8 @@ async def test_probe_reports_the_card_and_the_gaps_and_sends_no_message():
     assert "streaming, by polling" in report["emulated"]
     assert "ListTasks (--store adds it)" in report["unavailable"]
     assert r"evil\x1b[2J[bold]" in table
-    assert {call.method for call in agent.seen} == {"GetTask", "tasks/get", "tasks/pushNotificationConfig/get"}
+    reads = {"GetTask", "tasks/get", "tasks/pushNotificationConfig/get", "tasks/pushNotification/get"}
+    assert {call.method for call in agent.seen} == reads
 
 
 async def test_probe_says_in_one_line_why_there_is_no_agent():

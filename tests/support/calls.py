@@ -13,9 +13,12 @@ from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
 from a2a_grpc.transport.client import GrpcClient
+from a2a_grpc.transport.file_form import FileForm
 from a2a_grpc_bridge import serving
 from a2a_grpc_bridge.dialects import JSONRPC
 from a2a_grpc_bridge.remote.bindings import JsonRpcClient, RestClient
+from a2a_grpc_bridge.remote.bindings.rest import Rest03Client
+from a2a_grpc_bridge.remote.habits import Noticed
 from a2a_grpc_bridge.remote.http import HttpPeer
 
 CURRENT = ("grpc", "1.0", "http+json")
@@ -28,6 +31,11 @@ def running(agent, **options):
     return serving(agent, **{"grpc": "127.0.0.1:0", "http": "127.0.0.1:0", "grace": 0} | store | options)
 
 
+class NoRepairs(Noticed):
+    def add(self, repair):
+        raise AssertionError(f"the server's reply needed a repair: {repair}")
+
+
 @asynccontextmanager
 async def client(server, dialect="grpc", headers=None, tls=None):
     """A `Calls` that speaks one dialect to a server, with no repairs to hide what the server does."""
@@ -35,7 +43,12 @@ async def client(server, dialect="grpc", headers=None, tls=None):
         service = closer = GrpcClient(server.grpc, tls, version="0.3" if dialect == "grpc-0.3" else "1.0")
     else:
         closer, url = HttpPeer(Limits().max_message_size, tls), URL(server.url)
-        service = RestClient(closer, url) if dialect == "http+json" else JsonRpcClient(closer, url, JSONRPC[dialect])
+        if dialect == "http+json":
+            service = RestClient(closer, url, NoRepairs())
+        elif dialect == "http+json-0.3":
+            service = Rest03Client(closer, url, FileForm("base64"), NoRepairs())
+        else:
+            service = JsonRpcClient(closer, url, JSONRPC[dialect], NoRepairs())
     try:
         yield Calls(service, headers)
     finally:

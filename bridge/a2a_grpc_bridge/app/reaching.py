@@ -1,7 +1,7 @@
 """From an agent's options to the means of calling it."""
 
 from a2a_grpc.errors import SetupError
-from a2a_grpc_bridge.remote.card_reading import load_card
+from a2a_grpc_bridge.remote.card_file import load_card
 from a2a_grpc_bridge.remote.discovery import Target
 from a2a_grpc_bridge.remote.upstream import Credentials
 from a2a_grpc_bridge.security.client_credentials import ClientCredentials
@@ -21,12 +21,13 @@ def reach(settings: AgentSettings) -> tuple[Target, Credentials | None]:
         if settings.card:
             raise SetupError("trusted_keys checks the agent's own card, so it cannot be used with card")
         verify = TrustedKeys(settings.trusted_keys).verify
+    states_file_bytes = "upstream_file_bytes" in settings.model_fields_set
     target = Target(
         url=settings.upstream,
         dialect=settings.dialect,
         card=load_card(settings.card) if settings.card else None,
         follow=settings.follow,
-        file_bytes=settings.upstream_file_bytes,
+        file_bytes=settings.upstream_file_bytes if states_file_bytes else None,
         tls=tls,
         grpc_tls=grpc_tls,
         verify=verify,
@@ -36,8 +37,13 @@ def reach(settings: AgentSettings) -> tuple[Target, Credentials | None]:
     if settings.upstream_token_url:
         if not (settings.upstream_client_id and settings.upstream_client_secret):
             raise SetupError("upstream_token_url needs upstream_client_id and upstream_client_secret")
-        client = settings.upstream_client_id, settings.upstream_client_secret.get_secret_value()
-        tokens = ClientCredentials(settings.upstream_token_url, *client, scope=settings.upstream_scope, tls=tls)
+        tokens = ClientCredentials(
+            settings.upstream_token_url,
+            settings.upstream_client_id,
+            settings.upstream_client_secret.get_secret_value(),
+            scope=settings.upstream_scope,
+            tls=tls,
+        )
 
     async def credentials() -> dict[str, str]:
         return fixed | (await tokens() if tokens else {})

@@ -4,31 +4,21 @@ What we write keeps 0.3's keys beside 0.1's. That carries the ids which 0.1 has 
 answer that both can read where a request could come from either.
 """
 
-from collections import Counter
 from typing import Any, ClassVar
-
-import orjson
 
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
-from a2a_grpc.values import digest
+from a2a_grpc.generations import V0_1, V0_3
 from a2a_grpc_bridge.codec import Json
-from a2a_grpc_bridge.dialects.v03 import STATES, V03, first, without_zero_history
+from a2a_grpc_bridge.dialects.v03 import STATES, V03, without_zero_history
 
 # Starts the id that we give a 0.1 caller's message, which is how its task is known again later.
 MESSAGE_ID_PREFIX = "v01-"
 _NEAREST = {"TASK_STATE_REJECTED": "failed", "TASK_STATE_AUTH_REQUIRED": "input-required"}
 
 
-def _fingerprint(value: Any) -> str:
-    try:
-        return digest(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
-    except TypeError:  # An integer beyond 64 bits, or nesting that the codec will refuse.
-        return digest(repr(value)[:1000])
-
-
 class V01(V03):
-    version = "0.1"
+    version = V0_1.version
     methods: ClassVar[dict[s.AnyOperation, str]] = {
         s.SEND: "tasks/send",
         s.STREAM: "tasks/sendSubscribe",
@@ -51,8 +41,6 @@ class V01(V03):
     def __init__(self, *, upstream: bool, task_id: str = "") -> None:
         super().__init__(upstream=upstream, task_id=task_id)
         self._indexes: dict[str, int] = {}
-        self._open: dict[str, str] = {}
-        self._seen: Counter[str] = Counter()
 
     def params_up(self, operation: s.AnyOperation, params: Json) -> Json:
         if operation not in (s.SEND, s.STREAM):
@@ -64,7 +52,8 @@ class V01(V03):
         if type(message) is dict:
             message |= {"taskId": params.get("id"), "contextId": params.get("sessionId")}
         configuration = {key: params.get(key) for key in ("historyLength", "acceptedOutputModes")}
-        if (config := params.get("pushNotification")) is not None:
+        config = params.get("pushNotification")
+        if config is not None:
             config = self.push_up({"id": params.get("id"), "pushNotificationConfig": config})
             configuration["taskPushNotificationConfig"] = config | {"taskId": None}
         return {
@@ -77,10 +66,15 @@ class V01(V03):
         params = super().params_down(operation, request)
         if operation not in (s.SEND, s.STREAM):
             return params
-        message, configuration = params["message"], params.pop("configuration")
+        message = params["message"]
         params |= {"id": message.get("taskId") or self.task_id, "sessionId": message.get("contextId")}
-        names = {"pushNotificationConfig": "pushNotification"}
-        return params | {names.get(key, key): value for key, value in configuration.items() if key != "blocking"}
+        configuration: Json = params.pop("configuration")
+        del configuration["blocking"]
+        if not configuration["acceptedOutputModes"]:
+            del configuration["acceptedOutputModes"]
+        if "pushNotificationConfig" in configuration:
+            configuration["pushNotification"] = configuration.pop("pushNotificationConfig")
+        return params | configuration
 
     def result_down(self, operation: s.AnyOperation, response: Json) -> Any:
         if operation is s.SEND:
@@ -90,18 +84,6 @@ class V01(V03):
     def _as_task(self, message: Json) -> Json:
         status = {"state": "TASK_STATE_COMPLETED", "message": message}
         return {"id": self.task_id, "contextId": message.get("contextId", ""), "status": status}
-
-    def event_up(self, old: Any) -> Any:
-        event = super().event_up(old)
-        for payload in ("statusUpdate", "artifactUpdate") if type(event) is dict else ():
-            if update := event.get(payload):
-                update["taskId"] = first(update, "id", "taskId")
-                if type(artifact := update.get("artifact")) is dict:
-                    update |= {
-                        "append": artifact["append"],
-                        "lastChunk": first(artifact, "lastChunk", "last_chunk"),
-                    }
-        return event
 
     def events_down(self, event: Json) -> list[Json]:
         if "task" in event or "message" in event:
@@ -120,42 +102,9 @@ class V01(V03):
             update["artifact"] |= {key: update[key] for key in ("append", "lastChunk") if key in update}
         return [update | {"id": update["taskId"]}]
 
-    def task_up(self, old: Any) -> Any:
-        # A whole task names its artifacts afresh, apart from those of the stream that it came in.
-        task = V03.task_up(type(self)(upstream=self.upstream), old)
-        if type(task) is not dict:
-            return task
-        task["contextId"] = first(task, "sessionId", "session_id", "contextId")
-        if type(task.get("artifacts")) is list and all(type(item) is dict for item in task["artifacts"]):
-            joined: dict[str, Json] = {}
-            for chunk in task["artifacts"]:  # Some agents store each chunk as an artifact.
-                whole = joined.setdefault(str(chunk["artifactId"]), chunk)
-                if whole is not chunk and type(whole.get("parts")) is type(chunk.get("parts")) is list:
-                    whole["parts"] += chunk["parts"]
-            task["artifacts"] = list(joined.values())
-        return task
-
     def task_down(self, task: Json) -> Json:
         old = super().task_down(task)
         return old | {"sessionId": old["contextId"]}
-
-    def artifact_up(self, old: Any) -> Any:
-        artifact = super().artifact_up(old)
-        if type(artifact) is not dict:
-            return artifact
-        index = str(artifact.get("index") or 0)
-        artifact["append"] = artifact.get("append") is True and index in self._open
-        if not artifact.get("artifactId"):
-            if not artifact["append"]:
-                # Many agents leave every index at 0. An id made from the content is the same in each reading.
-                parts = artifact.get("parts")
-                name = _fingerprint([index, artifact.get("name"), parts[:1] if type(parts) is list else None])[:12]
-                self._seen[name] += 1
-                self._open[index] = f"artifact-{name}-{self._seen[name]}"
-            artifact["artifactId"] = self._open[index]
-        else:
-            artifact["append"] = old.get("append")
-        return artifact
 
     def artifact_down(self, artifact: Json) -> Json:
         index = self._indexes.setdefault(artifact.get("artifactId", ""), len(self._indexes))
@@ -163,13 +112,14 @@ class V01(V03):
 
     def message_up(self, old: Any) -> Any:
         message = super().message_up(old)
-        if type(message) is dict and not self.upstream and not message.get("messageId"):
+        if type(message) is dict and not message.get("messageId"):
             message["messageId"] = MESSAGE_ID_PREFIX
         return message
 
     def part_down(self, part: Json) -> Json:
         old = super().part_down(part)
-        if self.upstream and (file := old.get("file")):
+        file = old.get("file")
+        if self.upstream and file:
             # Some agents know these only as `data` and `url`, and require a media type.
             file |= {other: file[key] for key, other in (("bytes", "data"), ("uri", "url")) if key in file}
             file.setdefault("mimeType", "application/octet-stream")
@@ -183,7 +133,7 @@ class V01(V03):
 class Either(V01):
     """For `tasks/get`, `tasks/cancel` and `tasks/resubscribe` with no version, which may be 0.1 or 0.3."""
 
-    version = "0.3"
+    version = V0_3.version
     _from_v01 = False
 
     def status_down(self, status: Json) -> Json:

@@ -5,29 +5,21 @@ from typing import Any, ClassVar
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
-from a2a_grpc.transport.v03 import FILENAME, MEDIA_TYPE, WRAPPED_DATA
+from a2a_grpc.generations import V0_3
+from a2a_grpc.transport.v03 import WRAPPED_DATA
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.dialects.cards_down import card_down
-from a2a_grpc_bridge.dialects.cards_up import card_up
+from a2a_grpc_bridge.dialects.reply_parts import CARRIED, unpack_metadata
+from a2a_grpc_bridge.dialects.spellings import Spelling, first
 from a2a_grpc_bridge.dialects.v1 import V1
 
 STATES = {name: name.removeprefix("TASK_STATE_").lower().replace("_", "-") for name in list(t.TaskState.keys())}
 STATES["TASK_STATE_UNSPECIFIED"] = "unknown"
-_STATES_UP = {old: new for new, old in STATES.items()} | {"cancelled": "TASK_STATE_CANCELED"}
+_RUNNING = ("submitted", "working", "unknown")
 _ROLES_UP = {"user": "ROLE_USER", "agent": "ROLE_AGENT"}
-_PAYLOADS = {
-    "task": "task",
-    "message": "message",
-    "status-update": "statusUpdate",
-    "artifact-update": "artifactUpdate",
-}
-_KINDS = {payload: kind for kind, payload in _PAYLOADS.items()}
+_KINDS = {"statusUpdate": "status-update", "artifactUpdate": "artifact-update"}
 _CONTENTS = ("text", "file", "data")
-_CARRIED = (("mediaType", MEDIA_TYPE), ("filename", FILENAME))
-
-
-def first(data: Json, *keys: str) -> Any:
-    return next((data[key] for key in keys if data.get(key) is not None), None)
+_FILE_KEYS = {"raw": "bytes", "url": "uri", "mediaType": "mimeType", "filename": "name"}
 
 
 def change(data: Any, **converters: Callable[[Any], Any]) -> Any:
@@ -36,17 +28,21 @@ def change(data: Any, **converters: Callable[[Any], Any]) -> Any:
         return data
     result = dict(data)
     for key, convert in converters.items():
-        if (value := data.get(key)) is not None:
-            result[key] = [convert(item) for item in value] if type(value) is list else convert(value)
+        value = data.get(key)
+        if type(value) is list:
+            result[key] = [convert(item) for item in value]
+        elif value is not None:
+            result[key] = convert(value)
     return result
 
 
-def _word_up(table: dict[str, str]) -> Callable[[Any], Any]:
-    return lambda word: table.get(word.lower().replace("_", "-"), word) if type(word) is str else word
+def _role_up(word: Any) -> Any:
+    return _ROLES_UP.get(word.lower(), word) if type(word) is str else word
 
 
 class V03(V1):
-    version = "0.3"
+    version = V0_3.version
+    spelling = Spelling.TAGGED
     methods: ClassVar[dict[s.AnyOperation, str]] = {
         s.SEND: "message/send",
         s.STREAM: "message/stream",
@@ -73,29 +69,28 @@ class V03(V1):
     def params_down(self, operation: s.AnyOperation, request: Json) -> Json:
         request.pop("tenant", None)
         if operation in (s.SEND, s.STREAM):
-            configuration = request.get("configuration", {})
-            # `blocking` is always stated, because agents disagree on its default.
-            configuration["blocking"] = not configuration.pop("returnImmediately", False)
-            if config := configuration.pop("taskPushNotificationConfig", None):
-                configuration["pushNotificationConfig"] = self.push_down(config)["pushNotificationConfig"]
             return request | {
                 "message": self.message_down(request["message"]),
-                "configuration": configuration,
+                "configuration": self.configuration_down(request.get("configuration", {})),
             }
         if operation is s.CREATE_PUSH:
             return self.push_down(request)
         if operation in s.PUSH_OPERATIONS:
-            return {"id": request["taskId"]} | ({"pushNotificationConfigId": request["id"]} if "id" in request else {})
+            params = {"id": request["taskId"]}
+            if "id" in request:
+                params["pushNotificationConfigId"] = request["id"]
+            return params
         return request
 
-    def result_up(self, operation: s.AnyOperation, result: Any) -> Any:
-        if operation is s.SEND or operation.streaming:
-            return self.event_up(result)
-        if operation is s.LIST_PUSH:
-            return change({"configs": result}, configs=self.push_up)
-        if operation is s.EXTENDED_CARD:
-            return card_up(result)
-        return self.task_up(result) if operation.response is t.Task else self.push_up(result)
+    def configuration_down(self, configuration: Json) -> Json:
+        # Always stated, because agents disagree on its default.
+        configuration["blocking"] = not configuration.pop("returnImmediately", False)
+        # The schemas from 0.2.0 to 0.2.5 require it, and an agent seldom says which it was built on.
+        configuration.setdefault("acceptedOutputModes", [])
+        config = configuration.pop("taskPushNotificationConfig", None)
+        if config:
+            configuration["pushNotificationConfig"] = self.push_down(config)["pushNotificationConfig"]
+        return configuration
 
     def result_down(self, operation: s.AnyOperation, response: Json) -> Any:
         if operation is s.SEND:
@@ -108,21 +103,6 @@ class V03(V1):
             return None
         return self.task_down(response) if operation.response is t.Task else self.push_down(response)
 
-    def event_up(self, event: Any) -> Any:
-        if type(event) is not dict:
-            return event
-        kind = event.get("kind")
-        if type(kind) is not str or kind not in _PAYLOADS:
-            # Early releases leave the tag out.
-            update = "final" in event or "taskId" in event
-            shape = "status-update" if update else "task"
-            kind = "artifact-update" if "artifact" in event else shape if "status" in event else "message"
-        if kind == "message":
-            return {"message": self.message_up(event)} if "role" in event or "parts" in event else {}
-        if kind == "task":
-            return {"task": self.task_up(event)}
-        return {_PAYLOADS[kind]: change(event, status=self.status_up, artifact=self.artifact_up)}
-
     def events_down(self, event: Json) -> list[Json]:
         ((payload, body),) = event.items()
         if payload == "task":
@@ -131,34 +111,23 @@ class V03(V1):
             return [self.message_down(body)]
         body = change(body, status=self.status_down, artifact=self.artifact_down)
         if payload == "statusUpdate":
-            body["final"] = body["status"]["state"] not in ("submitted", "working", "unknown")
+            body["final"] = body["status"]["state"] not in _RUNNING
         return [{"kind": _KINDS[payload], "contextId": "", **body}]
-
-    def task_up(self, task: Any) -> Any:
-        return change(task, status=self.status_up, history=self.message_up, artifacts=self.artifact_up)
 
     def task_down(self, task: Json) -> Json:
         task = change(task, status=self.status_down, history=self.message_down, artifacts=self.artifact_down)
         return {"kind": "task", "contextId": "", **task}
-
-    def status_up(self, status: Any) -> Any:
-        return change(status, state=_word_up(_STATES_UP), message=self.message_up)
 
     def status_down(self, status: Json) -> Json:
         state = self.states.get(status.get("state", ""), "unknown")
         return {**change(status, message=self.message_down), "state": state}
 
     def message_up(self, message: Any) -> Any:
-        if self.upstream and type(message) is str:
-            message = {"parts": [{"text": message}]}
-        return change(message, role=_word_up(_ROLES_UP), parts=self.part_up)
+        return change(message, role=_role_up, parts=self.part_up)
 
     def message_down(self, message: Json) -> Json:
         role = "user" if message.get("role") == "ROLE_USER" else "agent"
         return {"kind": "message", "messageId": "", "parts": [], **change(message, parts=self.part_down), "role": role}
-
-    def artifact_up(self, artifact: Any) -> Any:
-        return change(artifact, parts=self.part_up)
 
     def artifact_down(self, artifact: Json) -> Json:
         return {"artifactId": "", "parts": [], **change(artifact, parts=self.part_down)}
@@ -166,46 +135,47 @@ class V03(V1):
     def part_up(self, old: Any) -> Any:
         if type(old) is not dict:
             return old
-        kind, metadata = old.get("kind") or old.get("type"), old.get("metadata")
+        kind = old.get("kind") or old.get("type")
         if kind not in _CONTENTS or old.get(kind) is None:
             kind = next((name for name in _CONTENTS if old.get(name) is not None), None)
-        if kind == "file" and type(file := old["file"]) is dict:
-            raw, url = first(file, "bytes", "data"), first(file, "uri", "url")
-            if url and (not raw or self.upstream):  # A caller that gives both is refused by the codec.
-                raw, url = (raw, None) if raw else (None, url)
-            names = {"mediaType": first(file, "mimeType", "mime_type"), "filename": file.get("name")}
-            return {"raw": raw, "url": url if url or raw is None else None, "metadata": metadata, **names}
-        if kind not in ("text", "data"):
-            # A kind of the agent's own invention is kept whole.
-            return {"data": old, "metadata": metadata} if self.upstream else {}
-        part: Json = {kind: old[kind], "metadata": metadata}
-        if type(metadata) is dict and not metadata.keys().isdisjoint((MEDIA_TYPE, FILENAME, WRAPPED_DATA)):
-            metadata = dict(metadata)
-            part |= {name: metadata.pop(key) for name, key in _CARRIED if type(metadata.get(key)) is str}
-            if metadata.get(WRAPPED_DATA) is True and type(data := part.get("data")) is dict and [*data] == ["value"]:
-                part["data"] = data["value"]
-                del metadata[WRAPPED_DATA]
-            part["metadata"] = metadata or None
-        return part
+        if kind in ("text", "data"):
+            return unpack_metadata({kind: old[kind], "metadata": old.get("metadata")})
+        file = old.get("file")
+        if type(file) is not dict:
+            return {}
+        raw = first(file, "bytes", "data")
+        url = first(file, "uri", "url")
+        # An empty one beside the other is unused. A caller that gives both is refused by the codec.
+        if url and not raw:
+            raw = None
+        elif raw is not None and not url:
+            url = None
+        return {
+            "raw": raw,
+            "url": url,
+            "metadata": old.get("metadata"),
+            "mediaType": first(file, "mimeType", "mime_type"),
+            "filename": file.get("name"),
+        }
 
     def part_down(self, part: Json) -> Json:
         metadata = part.get("metadata")
         if "raw" in part or "url" in part:
-            names = {"raw": "bytes", "url": "uri", "mediaType": "mimeType", "filename": "name"}
-            old: Json = {
-                "kind": "file",
-                "file": {name: part[key] for key, name in names.items() if key in part},
-            }
+            old: Json = {"kind": "file", "file": file_down(part)}
         else:
-            carried = {key: part[name] for name, key in _CARRIED if name in part}
+            carried = {key: part[name] for name, key in CARRIED if name in part}
             if "text" in part:
                 old = {"kind": "text", "text": part["text"]}
             elif type(part.get("data")) is dict:
                 old = {"kind": "data", "data": part["data"]}
             else:
-                old, carried[WRAPPED_DATA] = {"kind": "data", "data": {"value": part.get("data")}}, True
-            metadata = (metadata or {}) | carried if carried else metadata
-        return old if metadata is None else old | {"metadata": metadata}
+                old = {"kind": "data", "data": {"value": part.get("data")}}
+                carried[WRAPPED_DATA] = True
+            if carried:
+                metadata = (metadata or {}) | carried
+        if metadata is not None:
+            old["metadata"] = metadata
+        return old
 
     def configuration_up(self, old: Any) -> Any:
         if type(old) is not dict:
@@ -218,12 +188,16 @@ class V03(V1):
         return configuration
 
     def push_up(self, old: Any) -> Any:
-        if type(old) is not dict or type(config := old.get("pushNotificationConfig") or {}) is not dict:
+        if type(old) is not dict:
+            return old
+        config = old.get("pushNotificationConfig") or {}
+        if type(config) is not dict:
             return old
         task_id = first(old, "taskId", "id")
         # A config with no id is read back by its task's, which a 1.0 agent behind a bridge would not know.
         config = config | {"taskId": task_id, "id": config.get("id") or task_id}
-        if type(authentication := config.get("authentication")) is dict:
+        authentication = config.get("authentication")
+        if type(authentication) is dict:
             schemes = authentication.get("schemes")
             scheme = next(iter(schemes), None) if type(schemes) is list else schemes
             config["authentication"] = authentication | {"scheme": scheme}
@@ -231,9 +205,16 @@ class V03(V1):
 
     def push_down(self, config: Json) -> Json:
         old = {key: config[key] for key in ("id", "url", "token", "authentication") if key in config}
-        if (authentication := old.get("authentication")) is not None:
-            authentication["schemes"] = list(filter(None, [authentication.pop("scheme", None)]))
+        authentication = old.get("authentication")
+        if authentication is not None:
+            scheme = authentication.pop("scheme", None)
+            authentication["schemes"] = [scheme] if scheme else []
         return {"taskId": config.get("taskId", ""), "pushNotificationConfig": old}
+
+
+def file_down(part: Json) -> Json:
+    """The `file` member for a 1.0 part that has bytes or a URL."""
+    return {name: part[key] for key, name in _FILE_KEYS.items() if key in part}
 
 
 def without_zero_history(params: Json) -> Json:

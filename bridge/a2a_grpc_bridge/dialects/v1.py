@@ -3,26 +3,32 @@
 from typing import Any, ClassVar
 
 from a2a_grpc.errors import A2AError
+from a2a_grpc.generations import V1_0
 from a2a_grpc.service import OPERATIONS, AnyOperation
 from a2a_grpc_bridge.codec import Json
+from a2a_grpc_bridge.dialects.spellings import Spelling
 
 
 class V1:
     """Translates one call. "Up" is toward 1.0's JSON and "down" is away from it.
 
+    Requests go both ways. Results only go down, since `replies` reads an agent's by their shape.
     Values of the wrong type pass through untouched, so that the codec reports them with their path.
     """
 
-    version: ClassVar[str] = "1.0"
+    version: ClassVar[str] = V1_0.version
+    spelling: ClassVar[Spelling] = Spelling.CURRENT
     methods: ClassVar[dict[AnyOperation, str]] = {operation: name for name, operation in OPERATIONS.items()}
     paths: ClassVar[dict[AnyOperation, str]] = {}
-    """Added to the agent's URL, where each method has its own."""
+    """Where each method has its own URL, those that are not named after their method."""
+    extended_card_path: ClassVar[str] = ""
+    """Where a plain GET gives the extended card, if there is no method for it."""
     errors: ClassVar[dict[int, type[A2AError]]] = {}
     """Codes that mean something else than in 1.0."""
 
     def __init__(self, *, upstream: bool, task_id: str = "") -> None:
         self.upstream = upstream
-        """We are the client: what we read is an agent's reply, and is read generously."""
+        """We are the client: what we write is for an agent."""
         self.task_id = task_id
         """The id that the caller chose, in generations where it does."""
 
@@ -31,9 +37,6 @@ class V1:
 
     def params_down(self, operation: AnyOperation, request: Json) -> Json:
         return request
-
-    def result_up(self, operation: AnyOperation, result: Any) -> Any:
-        return result
 
     def result_down(self, operation: AnyOperation, response: Json) -> Any:
         return response

@@ -1,0 +1,1 @@
+"""Learns how an agent takes its requests, from the ones that it refuses."""

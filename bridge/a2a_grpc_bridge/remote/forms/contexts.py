@@ -1,0 +1,45 @@
+"""The contexts of the latest tasks, for agents that find a task only by both ids."""
+
+from collections import OrderedDict
+from typing import Any
+
+from a2a_grpc import types as t
+
+KEPT_CONTEXTS = 100_000
+# Until an agent turns out to need them, enough for the tasks that are under way at that moment.
+KEPT_UNTIL_NEEDED = 1_000
+_LONGEST_IDS = 512
+
+
+class Contexts:
+    def __init__(self) -> None:
+        self._by_task: OrderedDict[str, str] = OrderedDict()
+        self._limit = KEPT_UNTIL_NEEDED
+
+    def are_needed(self) -> None:
+        self._limit = KEPT_CONTEXTS
+
+    def of(self, task_id: str) -> str:
+        return self._by_task.get(task_id, "")
+
+    def remember(self, task_id: str, context_id: str) -> bool:
+        if not (task_id and context_id) or len(task_id) + len(context_id) > _LONGEST_IDS:
+            return False
+        self._by_task[task_id] = context_id
+        self._by_task.move_to_end(task_id)
+        if len(self._by_task) > self._limit:
+            self._by_task.popitem(last=False)
+        return True
+
+    def note(self, reply: Any) -> bool:
+        """Remembers the task that a result or an event is about. Returns whether it named one with its context."""
+        if type(reply) in (t.SendMessageResponse, t.StreamResponse):
+            reply = getattr(reply, reply.WhichOneof("payload") or "task")
+        if type(reply) is t.Task:
+            return self.remember(reply.id, reply.context_id)
+        if type(reply) in (t.Message, t.TaskStatusUpdateEvent, t.TaskArtifactUpdateEvent):
+            return self.remember(reply.task_id, reply.context_id)
+        if type(reply) is t.ListTasksResponse:
+            for task in reply.tasks:
+                self.remember(task.id, task.context_id)
+        return False
