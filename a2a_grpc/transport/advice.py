@@ -19,6 +19,8 @@ def keep_advice(error: e.A2AError, headers: Mapping[str, str]) -> None:
         text = headers.get(name, "").replace("\t", " ")
         if 0 < len(text) <= MAX_ADVICE_SIZE and text.isascii() and text.isprintable():
             error.metadata.setdefault(key, text)
+    if "limit" in error.metadata:
+        return  # A server of ours has said in the details whether waiting helps. Its header is there for any 429.
     wait = _wait(headers)
     if wait is not None and e.retry_after(error) is None:
         error.details.insert(0, e.retry_info(min(wait, _LONGEST_WAIT)))

@@ -102,6 +102,22 @@ async def test_a_stream_is_read_in_any_form_that_the_rules_allow(agent):
     assert (texts(*events), state(events[-1])) == (["é\u2028"], t.TASK_STATE_COMPLETED)
 
 
+@pytest.mark.parametrize(
+    ("media_type", "frame"),
+    [
+        ("application/x-ndjson", b"%b\n"),
+        ("text/event-stream", b"%b\x1e"),
+        ("application/json", b"event: ping\ndata: now\n\nevent: task\ndata: %b\n\n"),
+    ],
+)
+async def test_a_stream_is_read_in_any_framing_under_any_media_type(agent, media_type, frame):
+    last = task_reply(agent, artifacts=[{"artifactId": "a", "parts": [{"text": "done"}]}])
+    agent.answer = [head(200, media_type), frame % task_reply(agent, finished=False), frame % last]
+    events = await collect(agent.calls.stream("hi"))
+    assert (state(events[0]), state(events[-1])) == (t.TASK_STATE_WORKING, t.TASK_STATE_COMPLETED)
+    assert texts(*events) == ["done"]
+
+
 def inflating(start, filler):
     """About 200 KB that inflate to 200 MB."""
     packer = zlib.compressobj(wbits=31)

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import json
 import subprocess
+import sysconfig
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -18,12 +19,15 @@ from aiohttp import web
 from google.protobuf.json_format import MessageToDict
 from jwt.utils import base64url_encode
 
+from a2a_grpc import Caller
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc_bridge import asgi_app, codec
-from tests.support.calls import client, eventually, running, texts
-from tests.support.peers import node_command
+from tests.support.calls import client, eventually, request, running, texts
+from tests.support.peers import node_command, python_with
+from tests.support.processes import Process, free_port
 from tests.support.security import CARD, Key, card_of, http, mock, witness
+from tests.support.wire import rpc
 
 PLAIN = {
     "name": "Café",
@@ -123,6 +127,70 @@ async def test_both_sdks_signatures_verify_here(tmp_path, card):
         schemes = card.get("securitySchemes", {}) if name in ("plain", "python") else {}
         assert (published["name"], published.get("securitySchemes", {}).keys()) == ("Café", schemes.keys())
         assert "no valid signature" in await refusal_of(document | {"name": "Cafe"}, trusted_keys=trusted)
+
+
+async def test_one_signature_is_over_the_card_with_its_empty_required_fields(tmp_path):
+    key = Key()
+    async with bridged(SECURED, signing_key=key.files(tmp_path)[0]) as bridge:
+        document = json.loads(json.dumps(await card_of(bridge)), parse_int=float)
+    signatures = document.pop("signatures")
+    document["provider"]["url"] = ""
+    document["securitySchemes"]["oauth"]["oauth2SecurityScheme"]["flows"]["clientCredentials"]["scopes"] = {}
+    payload = base64url_encode(rfc8785.dumps(document)).decode()
+    token = "{protected}.{payload}.{signature}".format(payload=payload, **signatures[2])
+    assert jwt.PyJWS().decode(token, key.public_pem, [key.algorithm]) == rfc8785.dumps(document)
+
+
+@pytest.mark.slow
+async def test_the_03_python_sdk_verifies_our_card_and_we_verify_its(tmp_path):
+    key = Key()
+    private, public = key.files(tmp_path)
+    flow = {"authorizationUrl": "https://id.example/ask", "tokenUrl": "https://id.example/token", "pkceRequired": True}
+    schemes = SECURED["securitySchemes"] | {
+        "person": {"oauth2SecurityScheme": {"flows": {"authorizationCode": flow}}},
+        "device": {"oauth2SecurityScheme": {"flows": {"deviceCode": {"tokenUrl": "https://id.example/token"}}}},
+    }
+    (tmp_path / "card.json").write_text(json.dumps(SECURED | {"securitySchemes": schemes}))
+    options = {"card": tmp_path / "card.json", "authenticate": lambda call: Caller("ann")}
+    async with running(witness, signing_key=private, **options) as server:
+        ours = await card_of(server, {})
+        extended = (await rpc(server, "agent/getAuthenticatedExtendedCard", {})).json["result"]
+    job = {
+        "packages": sysconfig.get_path("purelib"),
+        "public": key.public_pem,
+        "private": key.private_pem,
+        "verify": [ours, extended, ours | {"url": "https://other.example"}],
+        "sign": ours | {"signatures": None, "url": "/"},
+    }
+    command = [python_with("sdk03"), "-P", Path(__file__).with_name("signatures03.py")]
+    result = json.loads(await asyncio.to_thread(subprocess.check_output, command, input=json.dumps(job).encode()))
+    assert result["verdicts"] == [True, True, False]
+    unsigned = {"supportedInterfaces": [{"url": "/"}], "securityRequirements": [{"schemes": {"person": {}}}]}
+    async with bridged(result["signed"] | unsigned, trusted_keys=[public]) as bridge:
+        published = await card_of(bridge)
+    assert published["securitySchemes"]["key"] == schemes["key"]
+    assert published["securityRequirements"] == SECURED["securityRequirements"]
+    assert "no valid signature" in await refusal_of(result["signed"] | {"name": "Cafe"}, trusted_keys=[public])
+
+
+async def test_each_signature_that_the_first_release_made_still_holds(tmp_path):
+    saved = json.loads(Path(__file__).with_name("released_card.json").read_text(encoding="utf-8"))
+    (tmp_path / "key.pem").write_text(saved["key"])
+    for signature in saved["card"]["signatures"]:
+        async with bridged(saved["card"] | {"signatures": [signature]}, trusted_keys=[tmp_path / "key.pem"]) as bridge:
+            assert (await card_of(bridge))["name"] == "Café"
+
+
+@pytest.mark.slow
+async def test_a_javascript_agent_that_also_speaks_03_is_bridged_signed_or_not(tmp_path):
+    private, public = Key().files(tmp_path)
+    port = free_port()
+    with Process([*node_command(Path(__file__).with_name("legacy_compat.mjs")), port, private]) as agent:
+        agent.wait_for_port(port)
+        for path, options in (("signed", {"trusted_keys": [public]}), ("both", {}), ("new", {})):
+            async with running(f"http://127.0.0.1:{port}/{path}", **options) as bridge, client(bridge) as calls:
+                reply = await calls.service.send_message(request("hello"), calls.call())
+                assert (reply.message.parts[0].text, (await card_of(bridge))["name"]) == ("hello", "compat")
 
 
 async def test_a_card_that_is_unsigned_or_signed_by_a_stranger_is_refused(tmp_path):

@@ -57,7 +57,8 @@ def read_refusal(status: int, headers: Mapping[str, str], data: bytes) -> e.A2AE
         # The page of a crash is for the agent's operator. That of a refusal is for its caller.
         is_refusal = status < 500 or status == _UNAVAILABLE
         if is_refusal and document and len(data) <= MAX_REFUSAL_BODY and not error.details:
-            error.details.append({"@type": e.PLAIN_DATA, "value": _portable(document)})
+            body = document if type(document) is dict else {"body": document}  # Older callers take only an object.
+            error.details.append({"@type": e.PLAIN_DATA, "value": _portable(body)})
         if status in _UNREAD and type(error) in (e.A2AError, e.InternalError, e.InvalidAgentResponseError):
             error.symptom = e.Symptom.UNREAD
     advice: dict[str, str] = {}

@@ -27,6 +27,7 @@ from a2a_grpc_bridge.remote.urls import exact_url
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _MAX_REDIRECTS = 5
+_MAX_HEADER_SIZE = 64 * 1024
 # `grpc-timeout` has room for eight digits.
 _LONGEST_TIMEOUT = 99_999_999
 # In a burst of thousands on a busy machine, a connection can wait its turn for more than ten seconds.
@@ -65,6 +66,8 @@ class HttpPeer:
             # Idle connections are let go before a server would close them, since a send cannot be tried twice.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1.5),
             cookie_jar=aiohttp.DummyCookieJar(),
+            max_line_size=_MAX_HEADER_SIZE,
+            max_field_size=_MAX_HEADER_SIZE,
         )
 
     def _find_route(self, scheme: str, host: str | None, port: int | None) -> tuple[URL | None, ssl.SSLContext | bool]:

@@ -41,7 +41,7 @@ class JsonTexts:
                 raise ResourceExhaustedError.past("max_message_size", self._limit, "the agent's event is too large")
             if not is_whole:
                 return frames
-            frames.append((b"", bytes(buffer[: self._scanned])))
+            frames.append((b"", bytes(memoryview(buffer)[: self._scanned])))
             del buffer[: self._scanned]
             self._scanned = 0
             self._objects = 0

@@ -11,7 +11,7 @@ from a2a_grpc.validation import check_body
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.errors_up import read_error
 from a2a_grpc_bridge.remote.json_texts import JsonTexts
-from a2a_grpc_bridge.remote.sse import EventParser, Frame
+from a2a_grpc_bridge.remote.sse import EventParser
 
 # Blank lines and comments keep a connection alive under either framing, so they tell nothing.
 _PADDING = re.compile(rb"(?:\s++|:[^\r\n]*+[\r\n])*+")
@@ -47,9 +47,10 @@ class StreamReader:
             if self._framing is None:
                 return
             self._start = b""
-        for frame in self._framing.feed(chunk):
-            event = self._parse(frame[1])
-            if self._is_event(frame, event):
+        for name, data in self._framing.feed(chunk):
+            event = self._parse(data)
+            is_usual = not name and event is not _NOT_JSON
+            if is_usual or _is_event(name, data, event):
                 yield event
 
     def end(self) -> Iterator[Any]:
@@ -62,7 +63,7 @@ class StreamReader:
         if event is _NOT_JSON and not _FILLER.fullmatch(data) and not _KEEPALIVE_NAME.fullmatch(name):
             cut = e.InvalidAgentResponseError("the agent's stream ended in the middle of an event")
             raise e.showing(e.Symptom.CUT, cut)
-        if self._is_event(frame, event):
+        if _is_event(name, data, event):
             yield event
 
     def _choose(self, start: bytes) -> EventParser | JsonTexts | None:
@@ -84,20 +85,20 @@ class StreamReader:
         except ValueError:
             return _NOT_JSON
 
-    def _is_event(self, frame: Frame, event: Any) -> bool:
-        """Whether to pass it on. One that is a failure in itself is raised."""
-        name, data = frame
-        if name in _PLAIN_NAMES:
-            if event is _NOT_JSON and not _FILLER.fullmatch(data):
-                raise e.InvalidAgentResponseError("an event from the agent is not JSON")
-            return event is not _NOT_JSON
-        if _KEEPALIVE_NAME.fullmatch(name):
-            return False
-        if _has_event_shape(event):
-            return True
-        if name == b"error":
-            raise _stream_error(event, data)
+
+def _is_event(name: bytes, data: bytes, event: Any) -> bool:
+    """Whether to pass it on. One that is a failure in itself is raised."""
+    if name in _PLAIN_NAMES:
+        if event is _NOT_JSON and not _FILLER.fullmatch(data):
+            raise e.InvalidAgentResponseError("an event from the agent is not JSON")
+        return event is not _NOT_JSON
+    if _KEEPALIVE_NAME.fullmatch(name):
         return False
+    if _has_event_shape(event):
+        return True
+    if name == b"error":
+        raise _stream_error(event, data)
+    return False
 
 
 def _unpadded(start: bytes) -> bytes:
