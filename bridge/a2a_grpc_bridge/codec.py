@@ -26,6 +26,7 @@ Json = dict[str, Any]
 M = TypeVar("M", bound=Message)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DIGITS = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
+_NUMBER = re.compile(r"[-+]?+([0-9]++\.?+[0-9]*+|\.[0-9]++)([eE][-+]?+[0-9]++)?+")
 _URL_SAFE = str.maketrans("-_", "+/", "\r\n")
 
 # Required fields are printed even at their default.
@@ -94,9 +95,16 @@ def _second(seconds: int) -> str:
 
 
 def _write_time(time: Timestamp) -> str:
+    """With 0, 3, 6 or 9 digits after the point, whichever is the fewest that lose nothing."""
+    second = _second(time.seconds)
     nanos = time.nanos
-    digits = 0 if not nanos else 9 if nanos % 1000 else 6 if nanos % 1_000_000 else 3
-    return f"{_second(time.seconds)}{f'.{nanos:09d}'[: digits + 1] if digits else ''}Z"
+    if nanos % 1000:
+        return f"{second}.{nanos:09d}Z"
+    if nanos % 1_000_000:
+        return f"{second}.{nanos // 1000:06d}Z"
+    if nanos:
+        return f"{second}.{nanos // 1_000_000:03d}Z"
+    return f"{second}Z"
 
 
 def _fill_time(time: Timestamp, text: Any, _: bool) -> None:
@@ -123,7 +131,9 @@ def _read_bool(value: Any, _: bool) -> bool:
 
 
 def _read_int(value: Any, _: bool) -> int:
-    if (type(value) is float and value.is_integer()) or (type(value) is str and re.fullmatch("-?[0-9]{1,10}", value)):
+    if type(value) is str and _NUMBER.fullmatch(value):
+        value = float(value)  # It holds every 32-bit integer exactly.
+    if type(value) is float and value.is_integer():
         value = int(value)
     if type(value) is not int or not -(2**31) <= value < 2**31:
         raise FieldError("must be a 32-bit integer")
@@ -148,8 +158,10 @@ def _enum_reader(field: Any) -> Callable[[Any, bool], int]:
     def read(value: Any, exact: bool) -> int:
         if type(value) is str and value in numbers:
             return numbers[value]  # type: ignore[no-any-return]
-        if type(value) is int and value in numbers.values():
-            return value
+        if type(value) is str and re.fullmatch("[-+]?[0-9]{1,10}", value):
+            value = int(value)
+        if type(value) in (int, float) and value in numbers.values():
+            return int(value)
         if exact:
             raise FieldError(f"must be one of {', '.join(list(numbers)[1:])}")
         return 0
@@ -191,12 +203,15 @@ def _encoder(field: Any) -> Callable[[Any], Any] | None:
 
 
 def _collection_decoder(field: Any) -> _Fill:
-    name, value = field.name, _map_value(field)
+    name = field.name
+    value = _map_value(field)
     nested = (value or field).message_type is not None
 
     def fill(message: Any, items: Any, exact: bool) -> None:
-        if type(items) is not dict if value else type(items) not in (list, tuple):
-            raise FieldError("must be an object" if value else "must be an array")
+        if value and type(items) is not dict:
+            raise FieldError("must be an object")
+        if not value and type(items) not in (list, tuple):
+            raise FieldError("must be an array")
         target = getattr(message, name)
         for step, item in items.items() if value else enumerate(items):
             try:
@@ -213,7 +228,8 @@ def _collection_decoder(field: Any) -> _Fill:
 
 
 def _single_decoder(field: Any) -> _Fill:
-    name, kind = field.name, field.message_type
+    name = field.name
+    kind = field.message_type
 
     def string(message: Any, value: Any, _: bool) -> None:  # By far the commonest, so it takes one call.
         if type(value) is not str:

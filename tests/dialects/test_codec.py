@@ -52,6 +52,32 @@ def test_any_value_in_any_field_is_refused_by_name_or_read_as_json_format_does(d
         assert ours == json_format.ParseDict({key: value}, kind(), ignore_unknown_fields=True)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({"pageSize": text} for text in ("10", "1e1", "10.0", "1E+1", "100e-1", "+10", "-0", "2147483647.0")),
+        *({"status": value} for value in ("2", 2, 2.0, "0")),
+    ],
+    ids=str,
+)
+def test_a_number_is_read_in_each_form_that_json_format_takes(fields):
+    expected = json_format.ParseDict(fields, t.ListTasksRequest())
+    assert codec.decode(fields, t.ListTasksRequest(), exact=True) == expected
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({"pageSize": text} for text in ("1.5", "1e-1", "1e10", "1e999", "nan", " 1", "", "0x1", "1" * 5000, True)),
+        *({"status": value} for value in ("99", "2.5", 2.5, True, "")),
+    ],
+    ids=lambda fields: str(fields)[:30],
+)
+def test_what_is_no_such_number_is_refused(fields):
+    with pytest.raises(FieldError, match="must be"):
+        codec.decode(fields, t.ListTasksRequest(), exact=True)
+
+
 def test_an_empty_page_prints_its_required_fields():
     page = json.loads(orjson.dumps(codec.encode(t.ListTasksResponse())))
     assert page == {"tasks": [], "nextPageToken": "", "pageSize": 0, "totalSize": 0}
