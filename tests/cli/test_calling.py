@@ -191,9 +191,10 @@ async def test_a_card_is_shown_validated_and_used_from_a_file_in_its_own_order(t
     assert "description is missing" in (await error_of("card", "get", "-a", path, "--validate", code=1))["message"]
 
 
-async def test_an_older_version_is_spoken_only_when_asked_for(real_agent):
+async def test_an_older_version_is_spoken_with_no_flag_and_a_stated_one_is_obeyed(real_agent):
     old = (await asyncio.to_thread(real_agent, "sdk03")).url
-    error = await error_of("send", "hi", "-a", old, code=1)
+    assert "Text:\n  abc\n" in (await cli("send", "chunks", "-a", old)).stdout
+    error = await error_of("send", "hi", "-a", old, "--a2a-version", "1.0", code=1)
     assert (error["code"], error["hint"]) == ("VersionNotSupportedError", "pass --a2a-version 0.3")
     assert "Text:\n  abc\n" in (await cli("send", "chunks", "-a", old, "--a2a-version", "0.3")).stdout
     async with running(mirror) as server:

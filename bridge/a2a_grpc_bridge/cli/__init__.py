@@ -2,27 +2,29 @@
 
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from a2a_grpc.errors import A2AError, SetupError
 from a2a_grpc_bridge.cli import probe, servers, stubs
 from a2a_grpc_bridge.cli.calling import commands
+from a2a_grpc_bridge.cli.help import Command, Group
 from a2a_grpc_bridge.observe.logs import harmless
 
 app = typer.Typer(
+    cls=Group,
     add_completion=False,
     pretty_exceptions_enable=False,
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (servers.serve, servers.bridge, probe.probe, stubs.stubs):
-    app.command()(command)
+    app.command(cls=Command)(command)
 commands.add_to(app)
 
 
-@app.command("help")
+@app.command("help", cls=Command)
 def _help(words: Annotated[list[str] | None, typer.Argument(metavar="COMMAND")] = None) -> None:
     """Show how to use a command."""
     app([*(words or ()), "--help"], prog_name="a2a-grpc", standalone_mode=False)
@@ -50,14 +52,17 @@ def main() -> None:
     try:
         sys.exit(app(prog_name="a2a-grpc", standalone_mode=False))
     except (SetupError, A2AError) as error:
-        text, code = str(error), 2 if isinstance(error, SetupError) else 1
+        _fail(str(error), 2 if isinstance(error, SetupError) else 1)
     except typer.Abort:
         sys.exit(130)
     except Exception as error:
         # A usage error. Its class moves between releases of Typer.
         if not hasattr(error, "format_message"):
             raise
-        text, code = error.format_message(), 2
+        _fail(error.format_message(), 2)
+
+
+def _fail(text: str, code: int) -> NoReturn:
     if text:
         print(f"error: {harmless(' '.join(text.split()))}", file=sys.stderr)
     sys.exit(code)

@@ -22,6 +22,7 @@ _EPILOG = (
 )
 # By an option's type, or else by the last word of its name.
 _UNITS: dict[Any, str] = {int: "N", float: "SECONDS", float | None: "SECONDS", ByteSize: "SIZE"}
+_UNITS |= {int | None: "N", ByteSize | None: "SIZE", "bytes": "SIZE", "caller": "N"}
 _UNITS |= {"url": "URL", "store": "URL", "grpc": "ADDRESS", "http": "ADDRESS"}
 
 
@@ -29,19 +30,33 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
+def _choices(wanted: Any) -> tuple[str, ...]:
+    """The values of a `Literal`, whether or not it may be None."""
+    literals = (kind for kind in (wanted, *get_args(wanted)) if get_origin(kind) is Literal)
+    return get_args(next(literals, None))
+
+
 def _parameter(name: str) -> inspect.Parameter:
     """Values stay text here, so that the settings judge them the same wherever they come from."""
-    field, flag = Settings.model_fields[name], _flag(name)
-    wanted, default, about = field.annotation, field.default, field.description
+    field = Settings.model_fields[name]
+    flag = _flag(name)
+    wanted = field.annotation
+    default = field.default
+    about = field.description
     kind: Any = str
     unit = _UNITS.get(wanted) or _UNITS.get(name.rpartition("_")[2], "TEXT")
     if wanted is bool:
-        kind, unit, flag = bool, " ", f"{flag}/--no-{flag[2:]}" if default else flag
-        default = default and "on"
+        kind = bool
+        if default:
+            flag = f"{flag}/--no-{flag[2:]}"
+            default = "on"
     elif get_origin(wanted) in (list, dict):
-        kind, unit, default = list[str], "LIST", ", ".join(default)
-    elif get_origin(wanted) is Literal:
-        about = f"{about} One of {', '.join(get_args(wanted))}."
+        kind = list[str]
+        unit = "LIST"
+        default = ", ".join(default)
+    elif choices := _choices(wanted):
+        unit = "TEXT"
+        about = f"{about} One of {', '.join(choices)}."
     elif wanted is ByteSize:
         default = f"{default // 2**20}MiB"
     option = typer.Option(
@@ -78,9 +93,11 @@ def _banner(settings: Settings, grpc: str, base: str) -> str:
     own: list[str] = []
     key: list[str] = []
     if settings.api_keys:
-        own, key = ["--api-key", "KEY"], ["-H", "X-API-Key: KEY"]
+        own = ["--api-key", "KEY"]
+        key = ["-H", "X-API-Key: KEY"]
     elif settings.jwt_issuer:
-        own, key = ["--bearer", "TOKEN"], ["-H", "Authorization: Bearer TOKEN"]
+        own = ["--bearer", "TOKEN"]
+        key = ["-H", "Authorization: Bearer TOKEN"]
     plain = [] if settings.tls_cert else ["-plaintext"]
     calls = (
         ["a2a-grpc", "send", *own, "--agent-card", url, "hello"],
@@ -110,7 +127,7 @@ def serve(
         str | None,
         typer.Argument(metavar="MODULE:ATTRIBUTE", help="The agent, as in my_agent:agent.", show_default=False),
     ] = None,
-    demo: Annotated[bool, typer.Option("--demo", metavar=" ", help="Serve the demo agent.")] = False,
+    demo: Annotated[bool, typer.Option("--demo", help="Serve the demo agent.")] = False,
     config: Config = None,
     **options: Any,
 ) -> None:
@@ -124,7 +141,8 @@ def serve(
     from a2a_grpc.demo import demo as demo_agent
     from a2a_grpc_bridge.app.loading import import_object
 
-    if (found := import_object(agent) if agent else demo_agent) is None:
+    found = import_object(agent) if agent else demo_agent
+    if found is None:
         raise SetupError(f"{agent} is None, not an agent")
     _run(found, settings)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc_bridge.cli.calling.failures import Failure
 from a2a_grpc_bridge.cli.calling.options import Options, count, duration, flag
+from a2a_grpc_bridge.cli.help import Command, Group
 
 TaskId = Annotated[str, typer.Argument(metavar="TASK_ID", show_default=False)]
 History = Annotated[int | None, flag("--history", "N", "Show the last N messages.", parser=count)]
@@ -21,7 +21,7 @@ Poll = Annotated[float | None, flag("--poll-interval", "TIME", "Wait by polling 
 _PART_FLAGS = ("text", "file", "data", "media_type")
 
 
-class _Command(TyperCommand):
+class _Command(Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         try:
             # Click gives each flag its own list, but the order of parts runs across flags.
@@ -43,7 +43,8 @@ def _add(group: typer.Typer, name: str, declared: Any) -> None:
         from a2a_grpc_bridge.cli.calling import actions
 
         options = Options(**{name: given.pop(name) for name in shared})
-        if values := {name: iter(given.pop(name) or ()) for name in _PART_FLAGS if name in given}:
+        values = {name: iter(given.pop(name) or ()) for name in _PART_FLAGS if name in given}
+        if values:
             given["flags"] = [(name, next(values[name])) for name in ctx.meta["order"] if name in values]
         raise typer.Exit(actions.run(getattr(actions, declared.__name__), options, given))
 
@@ -122,6 +123,7 @@ def add_to(app: typer.Typer) -> None:
         ("card", "Read an agent's card.", [card_get]),
         ("task", "Get, list, cancel and follow tasks.", [task_get, task_list, task_cancel, task_subscribe]),
     ):
-        app.add_typer(group := typer.Typer(no_args_is_help=True), name=noun, help=about)
+        group = typer.Typer(cls=Group, no_args_is_help=True)
+        app.add_typer(group, name=noun, help=about)
         for command in commands:
             _add(group, command.__name__.partition("_")[2], command)

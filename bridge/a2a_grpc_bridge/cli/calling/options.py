@@ -31,10 +31,11 @@ def flag(names: str, metavar: str | None, about: str, panel: str | None = None, 
 
 
 def duration(text: str) -> float:
-    if re.fullmatch(f"(?:{_AMOUNT})+", text := text.strip()) and (
-        seconds := sum(float(number) * _SECONDS[unit or "s"] for number, unit in re.findall(_AMOUNT, text))
-    ):
-        return seconds
+    text = text.strip()
+    if re.fullmatch(f"(?:{_AMOUNT})+", text):
+        seconds = sum(float(number) * _SECONDS[unit or "s"] for number, unit in re.findall(_AMOUNT, text))
+        if seconds:
+            return seconds
     raise typer.BadParameter("write a time above zero, such as 500ms, 30s or 1m30s")
 
 
@@ -46,12 +47,12 @@ def count(text: str | int) -> int:
 
 def _load_files(given: Path | None) -> Path | None:
     """Puts the files' settings below those of the environment."""
-    nearest = next(
-        (path for folder in (Path.cwd(), *Path.cwd().parents) if os.path.isfile(path := folder / ".env")), None
-    )
+    above = (folder / ".env" for folder in (Path.cwd(), *Path.cwd().parents))
+    nearest = next(filter(os.path.isfile, above), None)
     everywhere = Path(os.path.expanduser("~/.config/a2a-cli/.env"))
     for path in filter(None, (given or nearest, everywhere if os.path.isfile(everywhere) else None)):
-        if "A2ACLI_" in (text := read_text(path, "the configuration file")):
+        text = read_text(path, "the configuration file")
+        if "A2ACLI_" in text:
             from dotenv import dotenv_values
 
             for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items():
@@ -60,7 +61,9 @@ def _load_files(given: Path | None) -> Path | None:
     return given
 
 
-_AGENT, _TRUST, _OUTPUT = "Agent", "Credentials and trust", "Output"
+_AGENT = "Agent"
+_TRUST = "Credentials and trust"
+_OUTPUT = "Output"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -72,7 +75,9 @@ class Options:
         list[str] | None,
         flag("--transport", "NAME", "GRPC, JSONRPC or HTTP+JSON; repeatable.", _AGENT, show_default="the card's order"),
     ] = None
-    a2a_version: Annotated[str, flag("--a2a-version", "VERSION", "1.0, or 0.3, 0.2 or 0.1.", _AGENT)] = "1.0"
+    a2a_version: Annotated[
+        str | None, flag("--a2a-version", "VERSION", "1.0, 0.3, 0.2 or 0.1.", _AGENT, show_default="the agent's newest")
+    ] = None
     svc_param: Annotated[list[str] | None, flag("--svc-param", "K:V", "A header to send; repeatable.", _AGENT)] = None
     extension: Annotated[list[str] | None, flag("--extension", "URI", "An extension to use; repeatable.", _AGENT)] = (
         None
@@ -114,7 +119,8 @@ class Options:
     def headers(self) -> dict[str, str]:
         headers: dict[str, str] = {}
         for item in self.svc_param or ():
-            if not (match := re.fullmatch(r" *([A-Za-z0-9_.-]+) *: *([ -~]*?) *", item)):
+            match = re.fullmatch(r" *([A-Za-z0-9_.-]+) *: *([ -~]*?) *", item)
+            if not match:
                 raise SetupError("write --svc-param as NAME:VALUE, in printable ASCII")
             name = match[1].lower()
             headers[name] = f"{headers[name]},{match[2]}" if name in headers else match[2]

@@ -14,6 +14,7 @@ from yarl import URL
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
+from a2a_grpc.generations import GENERATIONS, V0_3, V1_0, Generation
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call
 from a2a_grpc.transport.client import parse_address
@@ -23,14 +24,18 @@ from a2a_grpc_bridge.cli.calling.options import Options
 from a2a_grpc_bridge.client.connect import TRANSPORTS, Client, card_problems, open_client, transport_names
 from a2a_grpc_bridge.files import read_text
 from a2a_grpc_bridge.hosts import host_name, is_loopback
-from a2a_grpc_bridge.remote.card_reading import fetch_card, read_card
+from a2a_grpc_bridge.remote.card_fetching import CardFetcher
+from a2a_grpc_bridge.remote.card_reading import read_card
 from a2a_grpc_bridge.remote.discovery import Target
 from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.urls import exact_url
 from a2a_grpc_bridge.security.tls import client_tls
 
 logger = logging.getLogger("a2a_grpc")
 _CARD_SECONDS = 30
-_VERSIONS = ("1.0", "0.3", "0.2", "0.1")
+_NEWEST_FIRST = list(GENERATIONS)
+# Any other is JSON-RPC, whose dialects are named for their versions.
+_OLDER_DIALECTS = {("GRPC", V0_3): "grpc-0.3", ("HTTP+JSON", V0_3): "http+json-0.3"}
 
 
 @dataclass
@@ -53,7 +58,8 @@ def _place(reference: str) -> Path | str:
 
 def _credentials(options: Options, card: t.AgentCard) -> tuple[dict[str, str], dict[str, str]]:
     """The headers and the query parameters to send."""
-    headers, query = options.headers(), {}
+    headers = options.headers()
+    query = {}
     if options.bearer:
         headers["authorization"] = f"Bearer {options.bearer.strip().removeprefix('Bearer ')}"
     if key := (options.api_key or "").strip():
@@ -72,11 +78,13 @@ def _credentials(options: Options, card: t.AgentCard) -> tuple[dict[str, str], d
 
 async def _fetch(target: Target, options: Options) -> codec.Json:
     peer = HttpPeer(options.max_message_size, target.tls, target.follow)
-    plain, full = options.headers(), _credentials(options, t.AgentCard())[0]
+    plain = options.headers()
+    full, _ = _credentials(options, t.AgentCard())
+    stated = {"a2a-version": options.a2a_version} if options.a2a_version else {}
 
     async def fetch(headers: dict[str, str]) -> codec.Json:
-        call = Call(headers={"a2a-version": options.a2a_version} | headers, deadline=time.monotonic() + _CARD_SECONDS)
-        return (await fetch_card(peer, URL(target.url), call))[1]
+        call = Call(headers=stated | headers, deadline=time.monotonic() + _CARD_SECONDS)
+        return (await CardFetcher(peer, exact_url(target.url)).fetch(call))[1]
 
     try:
         try:
@@ -125,7 +133,8 @@ async def locate(options: Options) -> Located:
         exposed = ", so your credentials could be stolen" if options.bearer or options.api_key else ""
         note("warning", f"--insecure: HTTPS certificates are NOT verified{exposed}")
         tls = tls or ssl.create_default_context()
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        tls.check_hostname = False
+        tls.verify_mode = ssl.CERT_NONE
     verify = None
     if options.trusted_key:
         from a2a_grpc_bridge.security.signing import TrustedKeys
@@ -143,19 +152,39 @@ async def locate(options: Options) -> Located:
         document = verify(document) if verify else document
     except e.InvalidAgentResponseError as error:
         raise Failure("A2ACLI_ERR_CARD_INVALID", error.message) from None
-    card = read_card(document, problems := list[str]())
+    problems: list[str] = []
+    card = read_card(document, problems)
     # A file is the user's own word on where the agent is.
     target = at(_address_in(card), True) if isinstance(place, Path) else at(place, options.follow)
     return Located(replace(target, card=card), document, problems)
 
 
-def _narrowed(target: Target, version: str, asked: tuple[str, ...], query: dict[str, str]) -> Target:
-    """The user's transports and then the card's, among the interfaces for one version."""
+def _generation(version: str) -> Generation | None:
+    return GENERATIONS.get(".".join(version.strip().split(".")[:2]))
+
+
+def _demanded(options: Options) -> Generation | None:
+    """The generation that the user insists on, if any."""
+    if not options.a2a_version:
+        return None
+    generation = _generation(options.a2a_version)
+    if generation is None:
+        raise e.VersionNotSupportedError(f"--a2a-version must be one of {', '.join(GENERATIONS)}")
+    return generation
+
+
+def _speaks_newer(client: Client, than: Generation) -> bool:
+    return _NEWEST_FIRST.index(client.version) < _NEWEST_FIRST.index(than.version)
+
+
+def _narrowed(target: Target, generation: Generation, asked: tuple[str, ...], query: dict[str, str]) -> Target:
+    """The user's transports and then the card's, among the interfaces for one generation if it has any."""
     if not target.card:
         return target
-    card, listed = t.AgentCard.FromString(target.card.SerializeToString()), target.card.supported_interfaces
+    card = t.AgentCard.FromString(target.card.SerializeToString())
+    listed = target.card.supported_interfaces
     del card.supported_interfaces[:]
-    card.supported_interfaces.extend([i for i in listed if i.protocol_version[:3] == version] or listed)
+    card.supported_interfaces.extend([i for i in listed if _generation(i.protocol_version) is generation] or listed)
     offered = [interface.protocol_binding.upper() for interface in card.supported_interfaces]
     prefer = [name for name in dict.fromkeys((*asked, *offered, *TRANSPORTS)) if name in TRANSPORTS]
     prefer.sort(key=lambda name: name not in offered)
@@ -170,25 +199,23 @@ def _narrowed(target: Target, version: str, asked: tuple[str, ...], query: dict[
 
 @asynccontextmanager
 async def connected(options: Options, located: Located | None = None) -> AsyncIterator[Client]:
-    version = ".".join(options.a2a_version.strip().split(".")[:2])
-    if version not in _VERSIONS:
-        raise e.VersionNotSupportedError(f"--a2a-version must be one of {', '.join(_VERSIONS)}")
+    demanded = _demanded(options)
     asked = transport_names(options.transport or ())
     target = (located or await locate(options)).target
     headers, query = _credentials(options, target.card or t.AgentCard())
-    target = _narrowed(target, version, asked, query)
+    target = _narrowed(target, demanded or V1_0, asked, query)
     limits = Limits(max_message_size=options.max_message_size)
     more = {"tenant": options.tenant or "", "extensions": options.extension or ()}
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(open_client(target, lambda: headers, limits, **more))
-        if client.version > version:  # Discovery finds the newest that an address speaks.
-            older = replace(target, dialect="grpc-0.3" if (client.transport, version) == ("GRPC", "0.3") else version)
+        if demanded and _speaks_newer(client, demanded):  # Discovery finds the newest that an address speaks.
+            older = replace(target, dialect=_OLDER_DIALECTS.get((client.transport, demanded), demanded.version))
             client = await stack.enter_async_context(open_client(older, lambda: headers, limits, **more))
         logger.info("using A2A %s over %s", client.version, client.transport)
         for problem in card_problems(client):
             logger.info("about the card: %s", problem)
-        if client.version != version:
-            message = f"the agent speaks A2A {client.version}, not {version}"
+        if demanded and _generation(client.version) is not demanded:
+            message = f"the agent speaks A2A {client.version}, not {demanded.version}"
             raise Failure("VersionNotSupportedError", message, f"pass --a2a-version {client.version}", -32009)
         if asked and client.transport not in asked:
             note("warning", f"{' or '.join(asked)} is not available, so {client.transport} is used")
