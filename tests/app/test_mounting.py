@@ -1,10 +1,7 @@
-import asyncio
 import signal
-from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
-import uvicorn
 from fastapi import FastAPI
 from starlette.applications import Starlette
 from starlette.testclient import TestClient
@@ -12,27 +9,14 @@ from starlette.testclient import TestClient
 from a2a_grpc import types as t
 from a2a_grpc.demo import demo
 from a2a_grpc_bridge import asgi_app
-from tests.support.calls import chunks, client, collect, eventually, state, texts
+from tests.support.calls import chunks, client, collect, state, texts
 from tests.support.docs import blocks, commands
-from tests.support.operating import CARD, Typed, call_every_interface, fetch, words
+from tests.support.operating import CARD, Typed, call_every_interface, fetch, under_uvicorn, words
 from tests.support.processes import Process, free_port
 
 PAGE = "docs/deployment.md"
-HTTP = {"1.0", "0.3", "http+json"}
+HTTP = {"1.0", "0.3", "http+json", "http+json-0.3"}
 HELLO = {"message": {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "hello"}]}}
-
-
-@asynccontextmanager
-async def under_uvicorn(app):
-    port = free_port()
-    server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=port, log_config=None, ws="none"))
-    serving = asyncio.create_task(server.serve())
-    try:
-        await eventually(lambda: server.started)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.should_exit = True
-        await serving
 
 
 async def check_agent(url):

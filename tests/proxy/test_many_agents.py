@@ -12,6 +12,7 @@ from tests.support.calls import CURRENT, OLDER, chunks, client, collect, eventua
 from tests.support.docs import blocks, commands
 from tests.support.operating import CARD, NOT_SERVING, SERVING, Typed, call_every_interface, fetch, health, metric
 from tests.support.processes import free_port
+from tests.support.rest03 import REST03, caller
 
 PAGE = "docs/configuration.md"
 
@@ -48,10 +49,10 @@ async def bridge(request, real_agent):
 def at(bridge, name, dialect):
     """A client that chooses its agent without the tenant field."""
     address = SimpleNamespace(url=f"{bridge.url}/{name}/", grpc=bridge.grpc)
-    return client(address, dialect, {"a2a-tenant": name} if dialect == "grpc-0.3" else None)
+    return caller(address, dialect, {"a2a-tenant": name} if dialect == "grpc-0.3" else None)
 
 
-@pytest.mark.parametrize("dialect", ["1.0", "http+json", *OLDER])
+@pytest.mark.parametrize("dialect", ["1.0", "http+json", REST03, *OLDER])
 @pytest.mark.parametrize("name", ["demo", "over-grpc", "old"])
 async def test_a_prefix_chooses_the_agent_in_every_generation(bridge, name, dialect):
     async with at(bridge, name, dialect) as calls:
@@ -63,6 +64,12 @@ async def test_a_prefix_chooses_the_agent_in_every_generation(bridge, name, dial
         first = await anext(events)
         await calls.cancel(first.task.id or first.status_update.task_id)
         assert state((await collect(events))[-1]) == t.TASK_STATE_CANCELED
+
+
+@pytest.mark.parametrize("path", ["/demo", "/demo/"])
+async def test_an_agents_own_url_gives_its_card(bridge, path):
+    assert (await fetch(bridge.url + path)).json == (await fetch(f"{bridge.url}/demo{CARD}")).json
+    assert (await fetch(bridge.url + path.replace("demo", "nobody"))).status == 404
 
 
 @pytest.mark.parametrize("dialect", CURRENT)
@@ -96,7 +103,7 @@ async def test_the_index_lists_each_card_and_every_interface_on_them_answers(bri
     for name, title in (("demo", "Demo"), ("old", "zoo")):
         card = (await fetch(listed[name]["cardUrl"], {"a2a-version": "1.0"})).json
         assert card == listed[name]["card"] and card["name"] == title
-        assert await call_every_interface(card) == {"grpc", "1.0", "0.3", "http+json"}
+        assert await call_every_interface(card) == {"grpc", "1.0", "0.3", "http+json", REST03}
     for path in (CARD, f"/absent{CARD}", "/absent/readyz"):
         reply = await fetch(bridge.url + path)
         assert reply.status == 404 and "/.well-known/agents.json" in reply.text

@@ -8,8 +8,9 @@ from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.transport import v03
-from a2a_grpc_bridge.dialects import JSONRPC
+from a2a_grpc_bridge.dialects import JSONRPC, rest03
 from tests.support.calls import client, request, state, texts
+from tests.support.rest03 import REST03, caller
 from tests.support.security import DIALECTS, Issuer, http
 
 EVERYTHING = " ".join(["any", *s.OPERATIONS])
@@ -17,6 +18,7 @@ OFFERED = {
     "grpc": s.OPERATIONS.values(),
     "http+json": s.OPERATIONS.values(),
     "grpc-0.3": v03.METHODS,
+    REST03: rest03.ROUTES,
     **{name: JSONRPC[name].methods for name in ("1.0", "0.3", "0.1")},
     "0.2": [*JSONRPC["0.2"].methods, s.EXTENDED_CARD],
 }
@@ -47,7 +49,7 @@ async def perform(server, dialect, headers, operation, task, hook, tenant=""):
     else:
         values = {"tenant": tenant, "id": task.id, "task_id": task.id, "url": hook, "context_id": task.context_id}
         asked = operation.request(**{name: value for name, value in values.items() if name in fields})
-    async with client(server, dialect, headers) as calls:
+    async with caller(server, dialect, headers) as calls:
         answer = operation.on(calls.service, asked, calls.call())
         if not operation.streaming:
             return await answer
@@ -62,7 +64,7 @@ def shows(reply, task):
     return any(text.encode() in reply.SerializeToString() for text in (task.context_id, "which?"))
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", sorted({*DIALECTS, REST03}))
 async def test_every_operation_checks_credentials_then_scopes_then_the_owner(guarded, dialect):
     server, issuer = guarded
     for operation in OFFERED[dialect]:
@@ -89,7 +91,7 @@ async def test_every_operation_checks_credentials_then_scopes_then_the_owner(gua
         assert shows(await attempt(owner), task) or operation in (*s.PUSH_OPERATIONS, s.EXTENDED_CARD, s.STREAM)
 
 
-@pytest.mark.parametrize("dialect", ["grpc", "grpc-0.3", "1.0", "http+json"])
+@pytest.mark.parametrize("dialect", ["grpc", "grpc-0.3", "1.0", "http+json", REST03])
 async def test_a_task_does_not_exist_in_another_tenant(guarded, dialect):
     server, issuer = guarded
     owner, hook = issuer.bearer(scope=EVERYTHING), f"{issuer.url}/hook"
@@ -114,6 +116,10 @@ def http_routes():
             yield operation.verb, prefix + operation.path.format(id="x", taskId="x"), body
         yield "GET", f"{prefix}/tasks/x:subscribe", None
         yield "GET", f"{prefix}/agent/authenticatedExtendedCard", None
+        for route in rest03.ROUTES.values():
+            body = {"message": {"messageId": "m", "role": "ROLE_USER", "content": [{"text": "hi"}]}}
+            yield route.verb, prefix + route.path.format(id="x", taskId="x"), body if route.verb == "POST" else None
+        yield "POST", f"{prefix}/v1/tasks/x:subscribe", {}
         for version in ("1.0", "0.3", "0.1"):
             for method in JSONRPC[version].methods.values():
                 params = {"id": "x", "taskId": "x", "message": message if version == "1.0" else old}

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import serialization
 
 from a2a_grpc import errors as e
 from a2a_grpc_bridge import Server
-from a2a_grpc_bridge.app.serving import _check_exposure
+from a2a_grpc_bridge.security.exposure import check_exposure
 from a2a_grpc_bridge.settings import load_settings
 from tests.support.calls import client, running
 from tests.support.security import ALICE, CARD, DIALECTS, Authority, Key, card_of, http, who, witness
@@ -141,7 +141,7 @@ async def test_a_mistake_in_tls_files_names_the_cause(authority, tmp_path):
 @pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "192.0.2.1", "[::ffff:192.0.2.1]", "localhost.example"])
 def test_listening_beyond_loopback_without_tls_or_authentication_must_be_asked_for(listener, host):
     def check(authenticates, **options):
-        _check_exposure(load_settings(**{listener: f"{host}:0"} | options), authenticates)
+        check_exposure(load_settings(**{listener: f"{host}:0"} | options), authenticates)
 
     for authenticates, options, cause in [
         (False, {}, "no TLS.*--allow-plaintext.* and no authentication.*--allow-anonymous"),
@@ -159,7 +159,7 @@ def test_listening_beyond_loopback_without_tls_or_authentication_must_be_asked_f
 
 
 async def test_a_server_applies_that_rule_before_it_listens(monkeypatch):
-    monkeypatch.setattr("a2a_grpc_bridge.app.serving.is_loopback", lambda host: False)
+    monkeypatch.setattr("a2a_grpc_bridge.security.exposure.is_loopback", lambda host: False)
     with pytest.raises(e.SetupError, match="can be reached from other machines"):
         async with running(witness):
             pass

@@ -68,6 +68,7 @@ async def test_the_card_names_the_public_addresses_and_no_internal_one(grpc):
         "1.0": "https://a.example:8001/x/",
         "0.3": "https://a.example:8001/x/",
         "http+json": "https://a.example:8001/x",
+        "http+json-0.3": "https://a.example:8001/x",
     }
     assert "127.0.0.1" not in reply.text
 
@@ -75,7 +76,8 @@ async def test_the_card_names_the_public_addresses_and_no_internal_one(grpc):
 async def test_a_grpc_port_that_the_public_cannot_reach_is_left_off_the_card(caplog):
     async with running(demo, public_url="https://a.example") as server:
         reply = await fetch(server.url + CARD)
-    assert set(interfaces(reply.json)) == {"1.0", "0.3", "http+json"} and "127.0.0.1" not in reply.text
+    assert set(interfaces(reply.json)) == {"1.0", "0.3", "http+json", "http+json-0.3"}
+    assert "127.0.0.1" not in reply.text
     assert "set public_grpc" in caplog.text
 
 

@@ -19,7 +19,6 @@ from tests.support.calls import (
     Calls,
     check_allows_only_reads,
     chunks,
-    client,
     collect,
     nested,
     request,
@@ -27,6 +26,7 @@ from tests.support.calls import (
     state,
     texts,
 )
+from tests.support.rest03 import REST03, caller
 
 # The caller's dialect, and if there is a bridge, the one in which it calls the agent.
 PAIRINGS = [
@@ -35,6 +35,8 @@ PAIRINGS = [
     *(("grpc", upstream) for upstream in ("1.0", "http+json", "grpc-0.3", "0.3", "0.2", "0.1", "stored")),
     ("1.0", "grpc"),
     ("http+json", "0.3"),
+    (REST03, None),
+    (REST03, "grpc"),
     ("grpc", "sdk-executor"),
 ]
 
@@ -55,8 +57,9 @@ async def agent(request, tmp_path_factory):
             if upstream and not on_sdk:
                 options = {"store": "memory"} if upstream == "stored" else {"dialect": upstream}
                 server = await stack.enter_async_context(running(server.url, **options))
-            calls = await stack.enter_async_context(client(server, dialect))
+            calls = await stack.enter_async_context(caller(server, dialect))
         calls.lists = upstream in (None, "1.0", "http+json", "grpc", "stored", "sdk-executor")
+        calls.is_old = dialect == REST03
         yield calls
 
 
@@ -128,6 +131,8 @@ async def test_a_streamed_answer_does_not_begin_with_the_old_question(agent):
 @pytest.mark.parametrize(("length", "kept"), [(None, 3), (0, 0), (1, 1), (2, 2), (9, 3)])
 async def test_history_length_keeps_the_latest_messages_and_changes_nothing(agent, length, kept):
     everything = ["ask", "which?", "blue"]
+    if agent.is_old and length == 0:
+        kept = 3  # To 0.3, zero is no limit.
     sent = await agent.send("blue", task=await agent.send("ask"), history_length=length)
     for task in (sent, await agent.get(sent.id, history_length=length)):
         assert [message.parts[0].text for message in task.history] == everything[3 - kept :]
@@ -213,6 +218,8 @@ async def test_a_context_is_kept_and_must_agree_with_the_task(agent):
 
 
 async def test_tasks_are_listed_latest_first_with_filters_and_pages(agent):
+    if agent.is_old:
+        pytest.skip("0.3 has no way to ask")
     if not agent.lists:
         with pytest.raises(e.UnsupportedOperationError, match="ListTasks"):
             await agent.list()
@@ -260,6 +267,10 @@ async def test_nesting_passes_up_to_the_limit_and_is_refused_beyond(agent):
         await agent.send(nested(31, number_value=1))
 
 
-async def test_an_agent_without_an_extended_card_says_so(agent):
-    with pytest.raises(e.UnsupportedOperationError):
-        await agent.service.get_extended_agent_card(t.GetExtendedAgentCardRequest(), agent.call())
+async def test_an_agent_without_an_extended_card_says_so_or_gives_03_its_public_one(agent):
+    asking = agent.service.get_extended_agent_card(t.GetExtendedAgentCardRequest(), agent.call())
+    if agent.is_old:
+        assert (await asking).name == demo.card.name
+    else:
+        with pytest.raises(e.UnsupportedOperationError):
+            await asking

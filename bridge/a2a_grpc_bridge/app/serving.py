@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from a2a_grpc.errors import SetupError
 from a2a_grpc.transport.server import GrpcServer
 from a2a_grpc_bridge.app.application import Application
-from a2a_grpc_bridge.app.publishing import reachable
-from a2a_grpc_bridge.hosts import is_loopback
+from a2a_grpc_bridge.app.assembly import Assembly
+from a2a_grpc_bridge.hosts import is_loopback, reachable
 from a2a_grpc_bridge.observe.logs import configure_logging
+from a2a_grpc_bridge.security.exposure import check_exposure
 from a2a_grpc_bridge.security.tls import server_tls
 from a2a_grpc_bridge.server.listener import HttpListener, bind
 from a2a_grpc_bridge.settings import Settings, load_settings, misspelled_variables
@@ -34,7 +34,7 @@ class Server:
 
 def _prepare(agent: Any, options: dict[str, Any]) -> tuple[Any, Settings]:
     if isinstance(agent, str):
-        agent, options = None, options | {"upstream": agent}
+        return None, load_settings(**options | {"upstream": agent})
     return agent, load_settings(**options)
 
 
@@ -44,20 +44,7 @@ def asgi_app(agent: Any, **options: Any) -> Application:
     `agent` is an `@agent`, an a2a-sdk executor, or the address of an agent to bridge. The options are the
     command line's, with underscores.
     """
-    return Application(*_prepare(agent, options))
-
-
-def _check_exposure(settings: Settings, authenticates: bool) -> None:
-    if (settings.tls_key or settings.tls_client_ca) and not settings.tls_cert:
-        raise SetupError("tls_key and tls_client_ca need tls_cert")
-    for address in (settings.grpc, settings.http):
-        lacks = {
-            "TLS (give --tls-cert, or --allow-plaintext)": settings.tls_cert or settings.allow_plaintext,
-            "authentication (give --api-keys, or --allow-anonymous)": authenticates or settings.allow_anonymous,
-        }
-        if not is_loopback(address.rpartition(":")[0]) and not all(lacks.values()):
-            missing = " and no ".join(what for what, settled in lacks.items() if not settled)
-            raise SetupError(f"{address} can be reached from other machines, and has no {missing}")
+    return Application(Assembly(*_prepare(agent, options)))
 
 
 def _grpc_is_hidden(settings: Settings) -> bool:
@@ -73,26 +60,26 @@ def serving(agent: Any, **options: Any) -> AbstractAsyncContextManager[Server]:
 
 @asynccontextmanager
 async def _listening(agent: Any, settings: Settings) -> AsyncIterator[Server]:
-    app = Application(agent, settings)
-    _check_exposure(settings, app._authenticator is not None)
-    tls, grpc_tls = (
-        server_tls(settings.tls_cert, settings.tls_key, settings.tls_client_ca) if settings.tls_cert else (None, None)
-    )
-    (http_host, _, http_port), (grpc_host, _, grpc_port) = (
-        settings.http.rpartition(":"),
-        settings.grpc.rpartition(":"),
-    )
+    assembly = Assembly(agent, settings)
+    check_exposure(settings, assembly.authenticates)
+    tls = grpc_tls = None
+    if settings.tls_cert:
+        tls, grpc_tls = server_tls(settings.tls_cert, settings.tls_key, settings.tls_client_ca)
+    http_host, _, http_port = settings.http.rpartition(":")
+    grpc_host, _, grpc_port = settings.grpc.rpartition(":")
     async with AsyncExitStack() as stack:
         listening = stack.enter_context(bind(http_host, int(http_port), "--http"))
         # gRPC would only log the cause, and would settle for one of a name's addresses.
         bind(grpc_host, int(grpc_port), "--grpc").close()
-        await stack.enter_async_context(app)
-        publisher, upstreams = app._publisher, app._backend.upstreams
+        opened = await stack.enter_async_context(AsyncExitStack())
+        parts = await assembly.open(opened)
+        publisher = parts.publisher
+        readiness = parts.readiness
         grpc = GrpcServer(
-            app._service,
+            parts.service,
             settings.limits,
-            identify=app._identify,
-            on_unread=app._service.unread,
+            identify=parts.identify,
+            on_unread=parts.service.unread,
             card=publisher.card,
             file_bytes=settings.file_bytes,
         )
@@ -103,28 +90,16 @@ async def _listening(agent: Any, settings: Settings) -> AsyncIterator[Server]:
         else:
             publisher.grpc_address = grpc_address
         publisher.http_address = f"{http_host}:{listening.getsockname()[1]}"
-        changed = asyncio.Event()
-
-        async def report_health() -> None:
-            changed.clear()
-            for name in {"", *upstreams}:
-                await grpc.set_serving(app._ready(name), name or None)
-
-        async def follow_health() -> None:
-            while await changed.wait():
-                await report_health()
 
         async def drain() -> None:
             # The listeners stay open while turns finish, so that their callers hear how they ended.
-            app._running = False
-            await report_health()
-            await app.__aexit__()
+            readiness.stop()
+            await readiness.tell(grpc.set_serving)
+            await opened.aclose()
 
-        for upstream in upstreams.values():
-            upstream.on_ready = changed.set
-        await report_health()
-        stack.callback(asyncio.create_task(follow_health()).cancel)
-        http = HttpListener(app, tls, settings.request_timeout)
+        await readiness.tell(grpc.set_serving)
+        stack.callback(asyncio.create_task(readiness.keep_telling(grpc.set_serving)).cancel)
+        http = HttpListener(parts.http, tls, settings.request_timeout)
         await http.start(listening)
         stack.push_async_callback(http.stop)
         stack.push_async_callback(drain)
@@ -152,7 +127,8 @@ def serve_until_stopped(agent: Any, settings: Settings, on_ready: Callable[[Serv
         logger.warning("%s", doubt)
 
     async def main() -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
 
         def begin_stopping() -> None:
             stop.set()

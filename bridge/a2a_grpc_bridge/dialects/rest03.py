@@ -69,9 +69,10 @@ def request_down(operation: s.AnyOperation, request: Any, file_bytes: FileBytes)
 
 
 def request_up(operation: s.AnyOperation, fields: Json, ids: Mapping[str, str], file_bytes: FileBytes) -> Any:
-    """The 1.0 request for a body or a query, and the variables of its path."""
+    """The 1.0 request for a body or a query, and the ids in its URL."""
     if operation is s.CREATE_PUSH and "config" not in fields:
-        fields = {"config": fields}  # The proto makes the config the body, and Python's SDK sends the whole request.
+        # The proto makes the config the body, and Python's SDK sends the whole request.
+        fields = {"config": fields, "configId": ids.get("configId")}
     if resource := ROUTES[operation].resource:
         field, form = resource
         fields = fields | {field: form.format_map(ids)}

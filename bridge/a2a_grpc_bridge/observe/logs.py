@@ -16,7 +16,9 @@ AGENT = ContextVar("agent", default="")
 
 def harmless(text: str, keep: str = "") -> str:
     """Escapes what a terminal would act on, or what would forge a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
 
 
 class _Formatter(logging.Formatter):
@@ -25,7 +27,8 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        headers = call.headers if (call := CALL.get()) else {}
+        call = CALL.get()
+        headers = call.headers if call else {}
         ids = {
             "agent": AGENT.get(),
             "task_id": getattr(record, "task_id", "") or TASK_ID.get() or headers.get("x-task-id", "")[:128],

@@ -1,31 +1,19 @@
-"""Prometheus metrics, and the outermost wrapper, which counts, traces and logs every call."""
+"""Prometheus metrics."""
 
-import asyncio
-import logging
-import time
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, aclosing, nullcontext
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from a2a_grpc.errors import A2AError, InternalError
-from a2a_grpc.service import PUSH_OPERATIONS, A2AService, AnyOperation, Call, Dispatcher, Stream
 from a2a_grpc.task.states import STOPPED, State, state_name
-from a2a_grpc.types import SendMessageRequest, StreamResponse
-from a2a_grpc_bridge.observe.logs import CALL
 
-logger = logging.getLogger("a2a_grpc")
-Tracer = Callable[[AnyOperation, Call], AbstractContextManager[Callable[[str], object]]]
-"""Opens a span, and gives a function that names its task."""
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
-_UNTRACED = nullcontext()
 
 
 class Metrics:
     def __init__(self) -> None:
-        registry = self.registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self._registry = registry
         ProcessCollector(registry=registry)
 
         def counter(name: str, about: str, *labels: str) -> Callable[..., Counter]:
@@ -44,100 +32,17 @@ class Metrics:
         self.first_event = histogram("first_event", "From the start of a stream to its first event.")
         self.card_fetch = histogram("card_fetch", "Time to read an upstream's card and probe it.")
         self.streams = Gauge("a2a_open_streams", "Streams that are open.", registry=registry)
-        self.ready = Gauge("a2a_upstream_ready", "Whether a bridge's agent answers.", ["agent"], registry=registry)
+        self._ready = Gauge("a2a_upstream_ready", "Whether a bridge's agent answers.", ["agent"], registry=registry)
+        self._store_ready = Gauge("a2a_store_ready", "Whether the store answers, if there is one.", registry=registry)
 
     def outcome(self, state: State, seconds: float | None) -> None:
         self._tasks(state).inc()
         if seconds is not None:
             self._duration.observe(seconds)
 
-
-def _task_id(operation: AnyOperation, request: Any, response: Any) -> str:
-    """The task that a call was about. For a stream, `response` is the id that its first event gave."""
-    if operation.request is not SendMessageRequest:
-        return getattr(request, "task_id" if operation in PUSH_OPERATIONS else "id", "")[:128]
-    return (response and (response if operation.streaming else response.task.id)) or request.message.task_id[:128]  # type: ignore[no-any-return]
-
-
-def _is_last(event: StreamResponse) -> bool:
-    return (event.status_update.status.state or event.task.status.state) in STOPPED or event.HasField("message")
-
-
-def _abandoned(call: Call) -> str:
-    # A gRPC caller gives up by its own clock, which is a little ahead of our copy of the deadline.
-    return "DEADLINE_EXCEEDED" if (call.remaining() or 1) < 0.1 else "CANCELLED"
-
-
-class Observed(Dispatcher):
-    """Also the last resort for bugs: whatever goes wrong below, a caller gets an `A2AError`."""
-
-    def __init__(self, service: A2AService, metrics: Metrics, tracer: Tracer | None) -> None:
-        self._service = service
-        self._metrics = metrics
-        self._tracer = tracer
-
-    def _ended(self, operation: AnyOperation | None, request: Any, response: Any, call: Call, status: str) -> None:
-        name = operation.name if operation else "unknown"
-        self._metrics.calls(call.transport, call.version, name, status).inc()
-        if logger.isEnabledFor(logging.DEBUG):
-            extra = {"task_id": operation and _task_id(operation, request, response)}
-            logger.debug("%s over %s %s: %s", name, call.transport, call.version, status, extra=extra)
-
-    def _failed(self, operation: AnyOperation | None, request: Any, call: Call, error: BaseException) -> BaseException:
-        if isinstance(error, Exception) and not isinstance(error, A2AError):
-            logger.error("%s failed", operation or "authentication", exc_info=error)
-            error = InternalError("the server failed; its log has the details")
-        self._ended(operation, request, None, call, error.status if isinstance(error, A2AError) else _abandoned(call))
-        return error
-
-    async def early(self, step: Callable[[Call], Awaitable[None]], call: Call) -> None:
-        """Runs a step that comes before the operation is known."""
-        CALL.set(call)
-        try:
-            await step(call)
-        except Exception as error:
-            raise self._failed(None, None, call, error) from None
-
-    def unread(self, call: Call, error: A2AError) -> None:
-        """Counts a request that a server could not read."""
-        CALL.set(call)
-        self._ended(None, None, None, call, error.status)
-
-    async def unary(self, operation: AnyOperation, request: Any, call: Call) -> Any:
-        CALL.set(call)
-        try:
-            if self._tracer is None:
-                response = await operation.on(self._service, request, call)
-            else:
-                with self._tracer(operation, call) as name_task:
-                    response = await operation.on(self._service, request, call)
-                    name_task(_task_id(operation, request, response))
-        except (Exception, asyncio.CancelledError) as error:
-            raise self._failed(operation, request, call, error) from None
-        self._ended(operation, request, response, call, "OK")
-        return response
-
-    async def stream(self, operation: AnyOperation, request: Any, call: Call) -> Stream:
-        CALL.set(call)
-        began, task_id = time.monotonic(), None
-        self._metrics.streams.inc()
-        try:
-            with self._tracer(operation, call) if self._tracer else _UNTRACED as name_task:
-                async with aclosing(operation.on(self._service, request, call)) as events:
-                    async for event in events:
-                        if task_id is None:
-                            self._metrics.first_event.observe(time.monotonic() - began)
-                            task_id = event.task.id
-                            if name_task:
-                                name_task(task_id)
-                        yield event
-        except GeneratorExit:
-            # Older generations close at their final event. Any sooner, and the caller has left.
-            self._ended(operation, request, task_id, call, "OK" if _is_last(event) else _abandoned(call))
-            raise
-        except (Exception, asyncio.CancelledError) as error:
-            raise self._failed(operation, request, call, error) from None
-        else:
-            self._ended(operation, request, task_id, call, "OK")
-        finally:
-            self._metrics.streams.dec()
+    def scrape(self, upstreams_ready: Mapping[str, bool], store_ready: bool) -> bytes:
+        """Every metric, in Prometheus's text format."""
+        for name, ready in upstreams_ready.items():
+            self._ready.labels(name).set(ready)
+        self._store_ready.set(store_ready)
+        return generate_latest(self._registry)

@@ -1,12 +1,13 @@
 """Keeps web pages from driving the server, unless their origin is let in."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from a2a_grpc.errors import ContentTypeNotSupportedError, PermissionDeniedError
 from a2a_grpc_bridge.hosts import host_name, ip_address, is_loopback
 from a2a_grpc_bridge.server.exchange import Exchange, with_status
 
 _JSON_TYPES = ("application/json", "application/a2a+json")
+_EXPOSED = b"A2A-Extensions, X-A2A-Extensions, ETag, WWW-Authenticate, Retry-After, Payment-Required"
 
 
 class BrowserPolicy:
@@ -15,31 +16,38 @@ class BrowserPolicy:
         self._origins = {origin.rstrip("/").lower() for origin in origins}
 
     def check(self, exchange: Exchange) -> None:
-        headers, scope = exchange.headers, exchange.scope
-        # A page reaches loopback by pointing a name of its own at it. A bare address cannot be rebound.
-        host = host_name(headers.get("host", "localhost"))
-        local = (scope.get("server") or ("",))[0]
-        if host not in self._hosts and not ip_address(host) and is_loopback(local) and "*" not in self._hosts:
-            raise PermissionDeniedError(f"the host {host[:100]!r} is not ours; see public_url and allowed_hosts")
+        self._check_host(exchange)
         if self._origins:
             exchange.reply_headers.append((b"vary", b"Origin"))  # Or a cache would give pages a reply meant for none.
-        if origin := headers.get("origin"):
-            if origin.lower() not in self._origins and "*" not in self._origins:
-                raise PermissionDeniedError(f"pages from {origin[:100]!r} are not let in; see cors_origins")
-            exchange.reply_headers += [
-                (b"access-control-allow-origin", origin.encode("latin-1")),
-                (b"access-control-allow-methods", b"GET, POST, DELETE"),
-                (
-                    b"access-control-allow-headers",
-                    headers.get("access-control-request-headers", "*").encode("latin-1"),
-                ),
-                (
-                    b"access-control-expose-headers",
-                    b"A2A-Extensions, X-A2A-Extensions, ETag, WWW-Authenticate",
-                ),
-            ]
-        if scope["method"] == "POST" and headers.get("content-type") not in _JSON_TYPES:
-            given = headers.get("content-type", "").partition(";")[0].strip().lower()
-            empty = headers.get("content-length", "0") == "0" and "transfer-encoding" not in headers
-            if given not in _JSON_TYPES and (given or not empty):
-                raise with_status(ContentTypeNotSupportedError("Content-Type must be application/json"), 415)
+        if origin := exchange.headers.get("origin"):
+            self._let_in(exchange, origin)
+        if exchange.method == "POST" and exchange.headers.get("content-type") not in _JSON_TYPES:
+            _check_content_type(exchange.headers)
+
+    def _check_host(self, exchange: Exchange) -> None:
+        # A page reaches loopback by pointing a name of its own at it. A bare address cannot be rebound.
+        host = host_name(exchange.headers.get("host", "localhost"))
+        if host in self._hosts or ip_address(host) or "*" in self._hosts:
+            return
+        local = exchange.scope.get("server")
+        if local and is_loopback(local[0]):
+            raise PermissionDeniedError(f"the host {host[:100]!r} is not ours; see public_url and allowed_hosts")
+
+    def _let_in(self, exchange: Exchange, origin: str) -> None:
+        if origin.lower() not in self._origins and "*" not in self._origins:
+            raise PermissionDeniedError(f"pages from {origin[:100]!r} are not let in; see cors_origins")
+        asked = exchange.headers.get("access-control-request-headers", "*")
+        exchange.reply_headers += [
+            (b"access-control-allow-origin", origin.encode("latin-1")),
+            (b"access-control-allow-methods", b"GET, POST, DELETE"),
+            (b"access-control-allow-headers", asked.encode("latin-1")),
+            (b"access-control-expose-headers", _EXPOSED),
+        ]
+
+
+def _check_content_type(headers: Mapping[str, str]) -> None:
+    """A page may post a form or plain text to any origin without asking, but not JSON."""
+    given = headers.get("content-type", "").partition(";")[0].strip().lower()
+    empty = headers.get("content-length", "0") == "0" and "transfer-encoding" not in headers
+    if given not in _JSON_TYPES and (given or not empty):
+        raise with_status(ContentTypeNotSupportedError("Content-Type must be application/json"), 415)

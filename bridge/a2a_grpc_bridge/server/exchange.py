@@ -7,16 +7,18 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mutab
 from typing import Any
 from urllib.parse import parse_qsl
 
-from a2a_grpc.errors import A2AError, InvalidRequestError, ResourceExhaustedError
+from a2a_grpc.errors import A2AError, InvalidRequestError, MethodNotFoundError, ResourceExhaustedError
+from a2a_grpc.generations import GENERATIONS, V0_3, V1_0, Generation
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
 Send = Callable[[Scope], Awaitable[None]]
 Header = tuple[bytes, bytes]
 HEARTBEAT = 15.0
+NO_STORE = (b"cache-control", b"no-store")
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-store"),
+    NO_STORE,
     (b"x-accel-buffering", b"no"),
 ]
 
@@ -26,13 +28,34 @@ def _next_beat() -> float:
     return HEARTBEAT - time.monotonic() % (HEARTBEAT / 15)
 
 
+def generation_of(version: str) -> Generation:
+    """The form in which to answer a stated version. None means 0.3, and an unknown one is taken to be newer."""
+    if not version:
+        return V0_3
+    return GENERATIONS.get(".".join(version.strip().split(".")[:2]), V1_0)
+
+
 def with_status(error: A2AError, http_status: int) -> A2AError:
     error.http_status = http_status
     return error
 
 
+def _too_large(limit: int) -> A2AError:
+    return with_status(ResourceExhaustedError.past("max_message_size", limit, "the request is too large"), 413)
+
+
+def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
+    try:
+        inflated = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, limit + 1)
+    except zlib.error:
+        raise InvalidRequestError(f"the body is not gzip or deflate, but says {encoding[:20]!r}") from None
+    if len(inflated) > limit:
+        raise _too_large(limit)
+    return inflated
+
+
 class Exchange:
-    __slots__ = ("_receive", "_send", "headers", "path", "reply_headers", "scope", "started")
+    __slots__ = ("_receive", "_send", "headers", "method", "path", "reply_headers", "scope", "started")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
@@ -40,13 +63,17 @@ class Exchange:
         self._send = send
         self.reply_headers: list[Header] = []
         self.started = False
-        headers = self.headers = dict[str, str]()
+        self.method: str = scope.get("method", "")
+        headers: dict[str, str] = {}
         for key, data in scope["headers"]:
-            name, value = key.decode("latin-1"), data.decode("latin-1")
+            name = key.decode("latin-1")
+            value = data.decode("latin-1")
             headers[name] = f"{headers[name]},{value}" if name in headers else value
+        self.headers = headers
         # Still percent-encoded, because an id may hold a slash. Less the prefix that we are mounted at.
         self.path: str = (scope.get("raw_path") or scope["path"].encode()).decode("latin-1").partition("?")[0]
-        if (root := scope.get("root_path")) and scope["path"].startswith(root):
+        root = scope.get("root_path")
+        if root and scope["path"].startswith(root):
             self.path = "/" + "/".join(self.path.split("/")[root.rstrip("/").count("/") + 1 :])
 
     @property
@@ -56,9 +83,20 @@ class Exchange:
 
     @property
     def version(self) -> str:
-        if (version := self.headers.get("a2a-version", "")) or not self.scope["query_string"]:
+        """As the caller states it, or empty."""
+        version = self.headers.get("a2a-version", "")
+        if version or not self.scope["query_string"]:
             return version
         return next((value for name, value in self.query.items() if name.lower() == "a2a-version"), "")
+
+    @property
+    def generation(self) -> Generation:
+        return generation_of(self.version)
+
+    @property
+    def peer(self) -> str:
+        client = self.scope.get("client")
+        return client[0].removeprefix("::ffff:") if client else ""  # An IPv4 caller, on a socket for both families.
 
     @property
     def origin(self) -> str:
@@ -67,26 +105,37 @@ class Exchange:
         host = self.headers.get("host") or "{}:{}".format(*scope["server"])
         return f"{scope['scheme']}://{host}{scope.get('root_path', '').rstrip('/')}"
 
+    def wrong_verb(self, allowed: Iterable[str]) -> A2AError:
+        """The refusal of a request to a path that takes only these verbs."""
+        verbs = ", ".join(sorted({*allowed, "OPTIONS"}))
+        self.reply_headers.append((b"allow", verbs.encode()))
+        problem = f"there is no route {self.method} {self.path[:200]}; that path takes {verbs}"
+        return with_status(MethodNotFoundError(problem), 405)
+
     async def body(self, limit: int) -> bytes:
         declared = self.headers.get("content-length", "")
-        chunks, size = [], 0
-        more = not (declared.isascii() and declared.isdigit() and int(declared[:20]) > limit)
-        while more and size <= limit:
+        if declared.isascii() and declared.isdigit() and int(declared[:20]) > limit:
+            raise _too_large(limit)
+        chunks = []
+        size = 0
+        more = True
+        while more:
             message = await self._receive()
             if message["type"] != "http.request":
                 raise InvalidRequestError("the caller left before its request was complete")
             chunks.append(message.get("body", b""))
             size += len(chunks[-1])
+            if size > limit:
+                raise _too_large(limit)
             more = message.get("more_body", False)
         body = b"".join(chunks)
-        if (encoding := self.headers.get("content-encoding", "identity")) != "identity" and size <= limit:
-            try:
-                body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, limit + 1)
-            except zlib.error:
-                raise InvalidRequestError(f"the body is not gzip or deflate, but says {encoding[:20]!r}") from None
-        if not chunks or len(body) > limit:
-            raise with_status(ResourceExhaustedError.past("max_message_size", limit, "the request is too large"), 413)
-        return body
+        encoding = self.headers.get("content-encoding", "identity")
+        return body if encoding == "identity" else _inflated(body, encoding, limit)
+
+    async def departure(self) -> None:
+        """Returns when the caller leaves. The body must have been read."""
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
 
     async def respond(self, status: int, body: bytes, content_type: bytes, headers: Iterable[Header] = ()) -> None:
         self.started = True
@@ -119,13 +168,13 @@ class Exchange:
             finally:
                 await frames.aclose()
 
-        async def leave() -> None:
-            while (await self._receive())["type"] != "http.disconnect":
-                pass
-
-        pumping, leaving = asyncio.create_task(pump()), asyncio.create_task(leave())
+        pumping = asyncio.create_task(pump())
+        leaving = asyncio.create_task(self.departure())
         try:
-            while not (await asyncio.wait((pumping, leaving), timeout=_next_beat(), return_when="FIRST_COMPLETED"))[0]:
+            while True:
+                done, _ = await asyncio.wait((pumping, leaving), timeout=_next_beat(), return_when="FIRST_COMPLETED")
+                if done:
+                    break
                 await self.write(b": heartbeat\n\n")
             if pumping.done():
                 pumping.result()

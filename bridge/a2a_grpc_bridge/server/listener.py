@@ -1,15 +1,20 @@
-"""Runs an ASGI app on uvicorn, with what uvicorn lacks: limits on a request's arrival, and client certificates."""
+"""Runs an ASGI app on uvicorn, with what uvicorn lacks.
+
+That is limits on a request's arrival, client certificates, and the body of a request that offers an upgrade.
+"""
 
 import asyncio
 import contextlib
 import socket
 import ssl
 import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+import httptools
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from a2a_grpc.errors import ResourceExhaustedError, SetupError
 from a2a_grpc_bridge import codec
@@ -22,7 +27,9 @@ _REFUSAL = b"HTTP/1.1 %d \r\ncontent-type: application/json\r\nconnection: close
 def bind(host: str, port: int, option: str) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        listening = socket.create_server(address[:2], family=family, backlog=8192)
+        # As for gRPC, `[::]` takes IPv4 too.
+        both = address[0] == "::" and socket.has_dualstack_ipv6()
+        listening = socket.create_server(address[:2], family=family, backlog=8192, dualstack_ipv6=both)
         # Connections inherit this. asyncio's own loop would not set it on them, and each reply would wait 40 ms.
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listening
@@ -37,6 +44,10 @@ class _Protocol(HttpToolsProtocol):
     """How many more bytes may come before some are body. It bounds trailers as well as headers."""
     _in_body = False
     _certificate = b""
+    _plain_head = b""
+    """The head of a request that offered an upgrade, without the offer, while it waits to be parsed again."""
+    _pipelined: deque[RequestResponseCycle] | None = None
+    """Unanswered requests before the latest. uvicorn tells only the latest that the caller has left."""
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -44,33 +55,82 @@ class _Protocol(HttpToolsProtocol):
         if tls := transport.get_extra_info("ssl_object"):
             self._certificate = tls.getpeercert(binary_form=True) or b""
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        for cycle in self._pipelined or ():
+            cycle.disconnected = True
+            cycle.message_event.set()
+        super().connection_lost(exc)
+
     def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
         self.waiting_since = self.waiting_since or time.monotonic()
         while data and not self.transport.is_closing():
             if not self._room:
                 self.refuse(431, ResourceExhaustedError.past("headers", MAX_HEADER_SIZE, "the headers are too large"))
                 return
-            piece, data = data[: self._room], data[self._room :]
+            piece = data[: self._room]
+            data = data[self._room :]
             self._room -= len(piece)
-            super().data_received(piece)
+            try:
+                self.parser.feed_data(piece)
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._decline_upgrade() + piece[upgrade.args[0] :] + data
+            except httptools.HttpParserError:
+                self.send_400_response("Invalid HTTP request received.")
+
+    def _decline_upgrade(self) -> bytes:
+        """The parser takes all that follows an offer for the other protocol. So a new one reads the head without it."""
+        head = self._plain_head
+        if not head:
+            self.send_400_response("CONNECT is not served here.")
+        self._plain_head = b""
+        self._room = MAX_HEADER_SIZE
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn has it.
+        return head
+
+    def _head_without_upgrade(self) -> bytes:
+        version = self.parser.get_http_version().encode()
+        lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
+        lines += [b"%b:%b" % (name, value) for name, value in self.headers if name != b"upgrade"]
+        return b"\r\n".join(lines) + b"\r\n\r\n"
+
+    def _remember(self, unanswered: RequestResponseCycle) -> None:
+        if self._pipelined is None:
+            self._pipelined = deque()
+        while self._pipelined and self._pipelined[0].response_complete:
+            self._pipelined.popleft()
+        self._pipelined.append(unanswered)
 
     def on_message_begin(self) -> None:
         self.waiting_since = self.waiting_since or time.monotonic()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():
+            if self.parser.get_method() != b"CONNECT":
+                self._plain_head = self._head_without_upgrade()
+            return
+        if self.cycle and not self.cycle.response_complete:
+            self._remember(self.cycle)
         if self._certificate:
             self.scope["a2a_grpc.certificate"] = self._certificate  # type: ignore[typeddict-unknown-key]
         super().on_headers_complete()
         # With a list of their own, trailers cannot pass for headers that a proxy has checked.
-        self.headers, self._room, self._in_body = [], MAX_HEADER_SIZE, True
+        self.headers = []
+        self._room = MAX_HEADER_SIZE
+        self._in_body = True
 
     def on_body(self, body: bytes) -> None:
         self._room = MAX_HEADER_SIZE
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self.waiting_since, self._room, self._in_body = None, MAX_HEADER_SIZE, False
+        if not self._in_body:
+            return  # Only the head of an offer to upgrade has been read.
+        self.waiting_since = None
+        self._room = MAX_HEADER_SIZE
+        self._in_body = False
         super().on_message_complete()
 
     def refuse(self, status: int, error: ResourceExhaustedError) -> None:
@@ -112,7 +172,8 @@ class HttpListener(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         # One sweep a second is cheaper than a timer for each request.
         if counter % 10 == 0:
-            timeout, now = self._request_timeout, time.monotonic()
+            timeout = self._request_timeout
+            now = time.monotonic()
             for connection in list(self.server_state.connections):
                 if isinstance(connection, _Protocol) and now - (connection.waiting_since or now) > timeout:
                     connection.refuse(

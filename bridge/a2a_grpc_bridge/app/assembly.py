@@ -1,0 +1,159 @@
+"""Puts one agent, or one bridge, together: its wrappers in order, and its HTTP side."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from yarl import URL
+
+from a2a_grpc.errors import SetupError
+from a2a_grpc.guard import Guarded
+from a2a_grpc.service import OPERATIONS, Call
+from a2a_grpc_bridge.app.backend import Backend, open_agent
+from a2a_grpc_bridge.app.bridging import check_roles, open_bridge
+from a2a_grpc_bridge.app.loading import as_agent, import_object
+from a2a_grpc_bridge.observe.calls import Observed, Tracer
+from a2a_grpc_bridge.observe.metrics import Metrics
+from a2a_grpc_bridge.proxy.registry import Registry
+from a2a_grpc_bridge.proxy.routing import pick
+from a2a_grpc_bridge.security.schemes import ApiKeys, Authenticator, Scheme
+from a2a_grpc_bridge.security.tls import client_tls
+from a2a_grpc_bridge.server.asgi import HttpApp
+from a2a_grpc_bridge.server.binding import Site
+from a2a_grpc_bridge.server.browser import BrowserPolicy
+from a2a_grpc_bridge.server.health import Readiness
+from a2a_grpc_bridge.server.pages import Pages
+from a2a_grpc_bridge.server.publishing import Listing, Publisher
+from a2a_grpc_bridge.settings import Settings
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What the listeners serve."""
+
+    service: Observed
+    identify: Callable[[Call], Awaitable[None]] | None
+    publisher: Publisher
+    readiness: Readiness
+    http: HttpApp
+
+
+class Assembly:
+    """Checks the settings at once, and opens what they describe when asked."""
+
+    def __init__(self, agent: Any, settings: Settings) -> None:
+        """`agent` is anything that can be served, or None to bridge to what the settings name."""
+        check_roles(settings, bridging=agent is None)
+        self._agent = None if agent is None else as_agent(agent, settings.card)
+        self._settings = settings
+        self._authenticator = _authenticator(settings)
+        self._metrics = Metrics()
+
+    @property
+    def authenticates(self) -> bool:
+        return self._authenticator is not None
+
+    async def open(self, stack: AsyncExitStack) -> Parts:
+        """Closing the stack ends readiness, gives running turns their grace, and closes the rest."""
+        settings = self._settings
+        authenticator = self._authenticator
+        if self._agent:
+            backend = await open_agent(self._agent, settings, self._metrics, stack)
+        else:
+            backend = await open_bridge(settings, self.authenticates, self._metrics, stack)
+        readiness = _readiness(backend)
+        stack.callback(readiness.stop)
+        publisher = Publisher(backend.service, partial(pick, _listings(backend)), settings, authenticator)
+        guarded = Guarded(publisher, settings.limits, authenticator, _scopes(settings))
+        service = Observed(guarded, self._metrics, _tracer(settings))
+        identify = partial(service.early, guarded.identify) if authenticator else None
+        pages = Pages(
+            publisher,
+            readiness,
+            names=backend.cards,
+            index=Registry(backend.cards, backend.upstreams, publisher.card, settings.public_url).index,
+            scrape=partial(_scrape, self._metrics, backend) if settings.metrics else None,
+        )
+        http = HttpApp(
+            service,
+            Site(limits=settings.limits, names=backend.cards, card=publisher.card, file_bytes=settings.file_bytes),
+            pages=pages,
+            policy=_browser_policy(settings),
+            identify=identify,
+            on_unread=service.unread,
+            challenge=authenticator.challenge if authenticator else "Bearer",
+        )
+        return Parts(service, identify, publisher, readiness, http)
+
+
+def _listings(backend: Backend) -> dict[str, Listing]:
+    return {
+        name: Listing(name, card, backend.upstreams.get(name), backend.push) for name, card in backend.cards.items()
+    }
+
+
+def _readiness(backend: Backend) -> Readiness:
+    readiness = Readiness(backend.upstreams, lambda: backend.store_health.ok)
+    backend.store_health.watch(lambda ok: readiness.note_change())
+    for upstream in backend.upstreams.values():
+        upstream.on_ready = readiness.note_change
+    return readiness
+
+
+def _scrape(metrics: Metrics, backend: Backend) -> bytes:
+    ready = {name: upstream.ready for name, upstream in backend.upstreams.items()}
+    return metrics.scrape(ready, backend.store_health.ok)
+
+
+def _scopes(settings: Settings) -> dict[str, frozenset[str]]:
+    required = settings.require_scopes
+    return {name: frozenset(f"{required.get('*', '')} {required.get(name, '')}".split()) for name in OPERATIONS}
+
+
+def _browser_policy(settings: Settings) -> BrowserPolicy:
+    hosts = list(settings.allowed_hosts)
+    if settings.public_url:
+        hosts.append(URL(settings.public_url).raw_host or "")
+    return BrowserPolicy(hosts, settings.cors_origins)
+
+
+def _authenticator(settings: Settings) -> Authenticator | None:
+    schemes: list[Scheme] = [ApiKeys(settings.api_keys)] if settings.api_keys else []
+    if settings.jwt_issuer or settings.jwt_audience or settings.jwks_url:
+        from a2a_grpc_bridge.security.bearer import BearerTokens
+
+        if not (settings.jwt_issuer and settings.jwt_audience):
+            raise SetupError("bearer tokens need both jwt_issuer and jwt_audience")
+        tls, _ = client_tls(settings.jwks_ca, None, None)
+        tokens = BearerTokens(
+            settings.jwt_issuer,
+            settings.jwt_audience,
+            settings.jwt_algorithms,
+            settings.jwks_url,
+            settings.jwt_max_lifetime,
+            tls,
+        )
+        schemes.append(tokens)
+    hook = import_object(settings.authenticate) if isinstance(settings.authenticate, str) else settings.authenticate
+    if not (hook is None or callable(hook)):
+        raise SetupError(f"authenticate: {settings.authenticate} is not a function")
+    if schemes or hook or settings.tls_client_ca:
+        grants = {name: frozenset(scopes.split()) for name, scopes in settings.grant_scopes.items()}
+        return Authenticator(schemes, hook, settings.tls_client_ca is not None, grants)
+    if settings.require_scopes:
+        raise SetupError("require_scopes needs a way to authenticate callers, such as api_keys or jwt_issuer")
+    return None
+
+
+def _tracer(settings: Settings) -> Tracer | None:
+    if not settings.otel:
+        return None
+    try:
+        from a2a_grpc_bridge.observe.tracing import export_spans, traced
+
+        export_spans()
+    except ModuleNotFoundError:
+        raise SetupError("otel needs OpenTelemetry: install a2a-grpc with its `otel` extra") from None
+    return traced

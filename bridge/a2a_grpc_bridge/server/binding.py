@@ -1,0 +1,75 @@
+"""What a binding for callers is. Each has a module, and a row in `bindings`."""
+
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from a2a_grpc import errors as e
+from a2a_grpc import service as s
+from a2a_grpc import types as t
+from a2a_grpc.limits import Limits
+from a2a_grpc.transport.v03 import FileBytes
+from a2a_grpc_bridge import codec
+from a2a_grpc_bridge.server.exchange import Exchange
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """What a binding may know of the server."""
+
+    limits: Limits
+    names: Collection[str]
+    """Of the agents here. A lone agent's is empty."""
+    card: Callable[[str, str], Awaitable[t.AgentCard]]
+    """The public card, given a tenant and the origin at which the caller reached us."""
+    file_bytes: FileBytes | None
+    """The form of every 0.3 caller's files. None leaves it to the user agent."""
+
+
+class Binding(Protocol):
+    """Reads one call and writes its replies."""
+
+    @property
+    def transport(self) -> str:
+        """Its name in logs and metrics."""
+
+    @property
+    def content_type(self) -> bytes: ...
+
+    @property
+    def errors_are_events(self) -> bool:
+        """Whether the caller reads only a stream, even if the call fails at once."""
+
+    def request(self, body: bytes, call: s.Call) -> tuple[s.AnyOperation, Any]:
+        """The operation and its 1.0 request. Sets `call.version`. Raises `A2AError` or `FieldError`."""
+
+    def run(self, service: s.A2AService, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
+        """Calls the service, and makes up for what the caller's generation does differently."""
+
+    def result(self, operation: s.AnyOperation, response: Any) -> bytes: ...
+
+    def frame(self, event: t.StreamResponse) -> bytes: ...
+
+    def failure(self, error: e.A2AError) -> tuple[int, bytes]:
+        """The HTTP status and the body."""
+
+    def failure_frame(self, error: e.A2AError) -> bytes:
+        """The last thing in a stream that fails."""
+
+
+Claim = Callable[[Exchange, Site], Binding | None]
+"""Gives a binding for a request that is its own, judged before the body is read."""
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return codec.loads(body)
+    except ValueError as error:
+        raise e.ParseError(f"the body is not JSON: {error}") from None
+
+
+def set_tenant(request: Any, in_path: str) -> None:
+    if in_path:
+        if request.tenant not in ("", in_path):
+            raise e.InvalidParamsError.at("tenant", "differs from the one in the path")
+        request.tenant = in_path

@@ -1,0 +1,103 @@
+"""With no version stated, a path under `/v1` may be 0.3's, or 1.0's for a tenant named v1.
+
+A body shows which. A request that only names a task is 0.3's, unless that task is the tenant's.
+"""
+
+from contextlib import aclosing, suppress
+from typing import Any
+
+from a2a_grpc import errors as e
+from a2a_grpc import service as s
+from a2a_grpc import types as t
+from a2a_grpc.generations import V1_0
+from a2a_grpc_bridge.dialects.rest03 import PREFIX
+from a2a_grpc_bridge.server.binding import Binding, Site
+from a2a_grpc_bridge.server.exchange import Exchange
+from a2a_grpc_bridge.server.rest import ROUTES, Rest
+from a2a_grpc_bridge.server.routes import fields_of
+
+NAME = PREFIX.removeprefix("/")
+
+
+def could_be(exchange: Exchange) -> bool:
+    match = ROUTES.match(exchange.method, exchange.path)
+    return match is not None and match.variables.get("tenant") == NAME
+
+
+class Undecided:
+    """Speaks as the 0.3 binding that it is given, until the call proves to be 1.0's."""
+
+    transport = Rest.transport
+    errors_are_events = False
+
+    def __init__(self, old: Binding, exchange: Exchange, site: Site) -> None:
+        self._speaker = old
+        self._current = Rest(exchange, site)
+        self._exchange = exchange
+        self._limits = site.limits
+        self._body = b""
+
+    @property
+    def content_type(self) -> bytes:
+        return self._speaker.content_type
+
+    def request(self, body: bytes, call: s.Call) -> tuple[s.AnyOperation, Any]:
+        if self._is_current(body):
+            self._speaker = self._current
+        self._body = body
+        return self._speaker.request(body, call)
+
+    def _is_current(self, body: bytes) -> bool:
+        """Whether the body has a message with `parts`, or a webhook that is not nested."""
+        if b'"parts"' not in body and b'"url"' not in body:
+            return False
+        fields = fields_of(self._exchange, body, self._limits)
+        message = fields.get("message")
+        return "url" in fields or (type(message) is dict and "parts" in message and "content" not in message)
+
+    def run(self, service: s.A2AService, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
+        answer = self._speaker.run(service, operation, request, call)
+        if self._speaker is self._current or operation in (s.SEND, s.STREAM, s.CREATE_PUSH):
+            return answer
+        return self._stream(answer, service, call) if operation.streaming else self._unary(answer, service, call)
+
+    def _for_the_tenant(self, service: s.A2AService, call: s.Call) -> Any:
+        operation, request = self._current.request(self._body, call)
+        call.version = V1_0.version
+        return self._current.run(service, operation, request, call)
+
+    async def _unary(self, answer: Any, service: s.A2AService, call: s.Call) -> Any:
+        try:
+            return await answer
+        except e.TaskNotFoundError:
+            with suppress(e.TaskNotFoundError, e.InvalidParamsError):  # An old agent has no tenants.
+                response = await self._for_the_tenant(service, call)
+                self._speaker = self._current
+                return response
+            raise
+
+    async def _stream(self, events: s.Stream, service: s.A2AService, call: s.Call) -> s.Stream:
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+        except e.TaskNotFoundError:
+            with suppress(e.TaskNotFoundError, e.InvalidParamsError):
+                async with aclosing(self._for_the_tenant(service, call)) as events:
+                    async for event in events:
+                        self._speaker = self._current
+                        yield event
+                return
+            raise
+
+    def result(self, operation: s.AnyOperation, response: Any) -> bytes:
+        return self._speaker.result(operation, response)
+
+    def frame(self, event: t.StreamResponse) -> bytes:
+        return self._speaker.frame(event)
+
+    def failure(self, error: e.A2AError) -> tuple[int, bytes]:
+        return self._speaker.failure(error)
+
+    def failure_frame(self, error: e.A2AError) -> bytes:
+        return self._speaker.failure_frame(error)
