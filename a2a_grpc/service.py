@@ -213,3 +213,17 @@ class Dispatcher:
     list_task_push_notification_configs = LIST_PUSH
     delete_task_push_notification_config = DELETE_PUSH
     get_extended_agent_card = EXTENDED_CARD
+
+
+class Borrowing(Dispatcher):
+    """A service may change the request that it is given. Where the request is a user's own object, it gets a copy."""
+
+    def __init__(self, service: A2AService) -> None:
+        self._service = service
+
+    def unary(self, operation: AnyOperation, request: Any, call: Call) -> Any:
+        copy = type(request)()
+        copy.CopyFrom(request)
+        return operation.on(self._service, copy, call)
+
+    stream = unary

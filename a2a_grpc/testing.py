@@ -8,7 +8,7 @@ from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.guard import Guarded
 from a2a_grpc.limits import Limits
-from a2a_grpc.service import ANONYMOUS, A2AService, Call, Caller, Stream
+from a2a_grpc.service import ANONYMOUS, A2AService, Borrowing, Call, Caller, Stream
 from a2a_grpc.store.memory import MemoryStore
 from a2a_grpc.values import fill_part, new_id, read_value, text_of
 
@@ -27,8 +27,9 @@ class LocalAgent:
         self._extensions = tuple(extensions)
 
     async def __aenter__(self) -> Self:
-        self._engine = Engine(self._agent, MemoryStore(), Limits())
-        self.service = Guarded(self._engine, Limits())
+        limits = Limits()
+        self._engine = Engine(self._agent, MemoryStore(), limits)
+        self.service = Borrowing(Guarded(self._engine, limits))
         return self
 
     async def __aexit__(self, *_: object) -> None:

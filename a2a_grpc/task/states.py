@@ -49,9 +49,13 @@ def nearest_move(old: State, wanted: State) -> State:
     return t.TASK_STATE_SUBMITTED if may_move(old, t.TASK_STATE_SUBMITTED) else t.TASK_STATE_WORKING
 
 
-def check_answerable(task: t.Task, message: t.Message) -> None:
+def check_context(task: t.Task, message: t.Message) -> None:
     if message.context_id not in ("", task.context_id):
         raise InvalidParamsError.at("message.contextId", "differs from the task's; leave it out")
+
+
+def check_answerable(task: t.Task, message: t.Message) -> None:
+    check_context(task, message)
     state = task.status.state
     if state not in WAITING:
         advice = "wait until it asks for input" if state in RUNNING else "begin a new task in its context"

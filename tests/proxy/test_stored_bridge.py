@@ -184,7 +184,7 @@ async def test_tasks_that_the_agent_forgot_fail_with_the_reason(gated):
 
 @both
 async def test_when_the_agent_stays_away_running_tasks_fail_and_waiting_ones_ask_again(gated, monkeypatch):
-    monkeypatch.setattr(relay, "_PATIENCE", 2)
+    monkeypatch.setattr(relay, "PATIENCE", 2)
     async with bridge(gated.url) as calls:
         waiting, slow = await calls.send("ask"), await calls.start("slow")
         gated.kill()
@@ -226,7 +226,7 @@ async def test_a_restarted_bridge_fetches_what_finished_while_it_was_away(gated,
 
 @pytest.mark.parametrize("name", ["sdk02"])
 async def test_a_turn_that_died_with_its_stream_fails_here_and_is_canceled_there(gated, store, monkeypatch):
-    monkeypatch.setattr(relay, "_PATIENCE", 2)
+    monkeypatch.setattr(relay, "PATIENCE", 2)
     async with doomed(gated.url, store) as calls:
         task = await calls.start("slow")
         await eventually(gated.is_slow)
@@ -248,7 +248,7 @@ async def test_an_immediate_answer_is_picked_up_even_where_streams_are_fatal(gat
         await eventually(gated.is_slow)
         if gated.name == "fasta2":  # It begins a new task, which can be picked up once its id is stored.
             await eventually(lambda: upstream_id(store, task) != first)
-    monkeypatch.setattr(relay, "_PATIENCE", 2)
+    monkeypatch.setattr(relay, "PATIENCE", 2)
     async with bridge(gated.url, store) as calls:
         await asyncio.sleep(3)  # Silence is no reason to give this one up.
         gated.finish()
@@ -403,7 +403,7 @@ async def test_an_agent_of_0_2_that_shows_life_after_a_restart_is_followed(store
         yield old_task("working")
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(relay, "_PATIENCE", 4)
+    monkeypatch.setattr(relay, "PATIENCE", 4)
     async with scripted("0.2.5") as upstream:
         upstream.methods["message/stream"] = stream
         upstream.tasks["t1"] = old_task("working", "a")

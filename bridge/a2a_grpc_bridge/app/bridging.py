@@ -1,20 +1,20 @@
 """Puts a bridge together, with or without a store."""
 
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from contextvars import copy_context
-from functools import partial
 
 from a2a_grpc import service as s
 from a2a_grpc.errors import SetupError
+from a2a_grpc.store.health import Health
 from a2a_grpc_bridge.app.backend import Backend, open_engine
 from a2a_grpc_bridge.app.reaching import reach
 from a2a_grpc_bridge.observe.logs import AGENT
 from a2a_grpc_bridge.observe.metrics import Metrics
 from a2a_grpc_bridge.proxy.aliases import Aliased
 from a2a_grpc_bridge.proxy.relay import Relay
-from a2a_grpc_bridge.proxy.routing import ByCredentials, Draining, Routed, pick
+from a2a_grpc_bridge.proxy.routing import ByCredentials, Draining, Routed
 from a2a_grpc_bridge.remote.upstream import Upstream
+from a2a_grpc_bridge.remote.watching import Pacer
 from a2a_grpc_bridge.settings import AgentSettings, Settings
 
 
@@ -58,19 +58,19 @@ async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics,
         )
         stack.push_async_callback(upstreams[name].close)  # Last, after whatever is pushed below has given its grace.
     cards = {name: upstream.card for name, upstream in upstreams.items()}
-    services: Mapping[str, s.A2AService] = (
-        upstreams if settings.store else {n: Aliased(u) for n, u in upstreams.items()}
-    )
-    service = services.get("") or Routed(services)
+    health = Health()
+    service: s.A2AService
     if settings.store:
-        relay = Relay.to(service, settings.max_task_size, partial(pick, upstreams))
-        engine = await open_engine(relay, settings.store, settings, metrics, stack)
+        relay = Relay.to(upstreams)
+        engine = await open_engine(relay, settings.store, settings, metrics, stack, health)
         service = ByCredentials(engine, upstreams)
     else:
-        service = Draining(service)
+        aliased = {name: Aliased(upstream) for name, upstream in upstreams.items()}
+        service = Draining(aliased.get("") or Routed(aliased))
         stack.push_async_callback(service.close, upstreams.values(), settings.grace)
+    pacer = Pacer()
     for name, upstream in upstreams.items():
         context = copy_context()
         context.run(AGENT.set, name)
-        context.run(upstream.watch, agents[name].card_refresh)
-    return Backend(service, cards, settings.webhooks if settings.store else None, upstreams)
+        context.run(upstream.watcher.start, agents[name].card_refresh, pacer)
+    return Backend(service, cards, settings.webhooks if settings.store else None, upstreams, store_health=health)

@@ -12,15 +12,17 @@ from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
-from a2a_grpc.task.states import FINISHED, STOPPED, state_name
-from a2a_grpc_bridge.client.following import Follower, within
+from a2a_grpc.task.states import FINISHED, STOPPED, State, state_name
+from a2a_grpc_bridge.client.progress import Progress
 from a2a_grpc_bridge.client.results import Result, Sending, Update, make_request
 from a2a_grpc_bridge.remote.discovery import Found, Target
+from a2a_grpc_bridge.remote.following.policy import Policy, within
 from a2a_grpc_bridge.remote.upstream import Credentials, Upstream
 from a2a_grpc_bridge.security.tls import client_tls
 
 TRANSPORTS = ("GRPC", "JSONRPC", "HTTP+JSON")
 RECONNECT_SECONDS = 60.0
+_SHORTEST_READ_SECONDS = 5.0
 _STATES = {state_name(state): state for state in t.TaskState.values() if state}
 File = str | Path
 
@@ -28,8 +30,8 @@ File = str | Path
 class Stream:
     """The updates of one task. Nothing is sent until it is first read, and closing it leaves the task running."""
 
-    def __init__(self, follower: Follower, updates: AsyncGenerator[Update, None]) -> None:
-        self._follower = follower
+    def __init__(self, progress: Progress, updates: AsyncGenerator[Update, None]) -> None:
+        self._progress = progress
         self._updates = updates
         self._error: e.A2AError | None = None
 
@@ -48,7 +50,7 @@ class Stream:
     @property
     def current(self) -> Result:
         """The task as far as the stream has come."""
-        return self._follower.current
+        return self._progress.current
 
     async def result(self) -> Result:
         """Reads what is left, and returns the task with every update folded in."""
@@ -82,7 +84,7 @@ class Client:
         self.card = found.card
         self.transport = found.binding
         self.version = found.generation.version
-        self.service: s.A2AService = upstream
+        self.service: s.A2AService = s.Borrowing(upstream)
         """All eleven operations, with the protocol's own types."""
         self._upstream = upstream
         self._problems = found.problems
@@ -97,19 +99,25 @@ class Client:
         return s.Call(extensions=self._extensions, deadline=None if seconds is None else time.monotonic() + seconds)
 
     async def _unary(self, operation: s.AnyOperation, request: Any, timeout: float | None = None) -> Any:
-        request.tenant, call = self._tenant, self._call(timeout)
-        return await within(call.deadline, operation.on(self.service, request, call))
+        request.tenant = self._tenant
+        return await operation.on(self._upstream, request, self._call(timeout))
 
-    def _follow(self, request: t.SendMessageRequest | str, timeout: float | None, until: Any = STOPPED) -> Stream:
-        limit = self._limits.max_task_size
-        follower = Follower(self._upstream, self._call(timeout), self._tenant, limit, self._reconnect)
-        return Stream(follower, follower.follow(request, until))
+    def _progress(self, until: frozenset[State], timeout: float | None) -> Progress:
+        policy = Policy(
+            patience=self._reconnect,
+            until=until,
+            rests=until,
+            read_timeout=max(self._reconnect, _SHORTEST_READ_SECONDS),
+            thorough=True,
+        )
+        return Progress(self._upstream.errands, policy, self._call(timeout))
 
     def stream(self, *content: object, **options: Unpack[Sending]) -> Stream:
         """Sends a message, and follows its task until that finishes or waits for an answer."""
         request = make_request(content, options, self._limits.max_message_size)
         request.tenant = self._tenant
-        return self._follow(request, options.get("timeout"))
+        progress = self._progress(STOPPED, options.get("timeout"))
+        return Stream(progress, progress.send(request))
 
     async def send(self, *content: object, **options: Unpack[Sending]) -> Result:
         """Sends a message and waits. Content is `str`, `bytes`, `Path`, JSON values, pydantic models and `Part`s."""
@@ -132,7 +140,8 @@ class Client:
 
     def subscribe(self, task_id: str, *, until_finished: bool = False, timeout: float | None = None) -> Stream:
         """The task so far, then its updates. With `until_finished`, it carries on while the task waits."""
-        return self._follow(task_id, timeout, FINISHED if until_finished else STOPPED)
+        progress = self._progress(FINISHED if until_finished else STOPPED, timeout)
+        return Stream(progress, progress.join(t.SubscribeToTaskRequest(tenant=self._tenant, id=task_id)))
 
     async def get(self, task_id: str, *, history: int | None = None) -> Result:
         return Result(await self._unary(s.GET, t.GetTaskRequest(id=task_id, history_length=history)))
@@ -164,7 +173,8 @@ class Client:
         tokens = set()
         while request.page_token not in tokens:
             tokens.add(request.page_token)
-            yield (page := await self._unary(s.LIST, request))
+            page = await self._unary(s.LIST, request)
+            yield page
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
@@ -209,7 +219,8 @@ async def open_client(
 ) -> AsyncIterator[Client]:
     upstream = Upstream(target, limits, credentials=credentials)
     try:
-        found = await within(options.get("timeout") and time.monotonic() + options["timeout"], upstream.find())
+        timeout = options.get("timeout")
+        found = await within(time.monotonic() + timeout if timeout else None, upstream.find())
         yield Client(upstream, found, limits, **options)
     finally:
         await upstream.close()

@@ -91,16 +91,21 @@ class Result(_Output):
 
     @property
     def task_id(self) -> str:
-        return self.task.id if self.task else self.message.task_id if self.message else ""
+        if self.task:
+            return self.task.id
+        return self.message.task_id if self.message else ""
 
     @property
     def context_id(self) -> str:
-        return source.context_id if (source := self.task or self.message) else ""
+        source = self.task or self.message
+        return source.context_id if source else ""
 
     @property
     def state(self) -> str:
         """Such as "working", "input-required" or "failed". A plain message counts as "completed"."""
-        return state_name(self.task.status.state) if self.task else "completed" if self.message else "unknown"
+        if self.task:
+            return state_name(self.task.status.state)
+        return "completed" if self.message else "unknown"
 
     @property
     def waiting(self) -> bool:
@@ -112,22 +117,24 @@ class Result(_Output):
         """What the agent says of the state: its question, its progress, or why it failed."""
         return text_of(self.task.status.message.parts) if self.task else ""
 
-    def _spoken(self) -> Sequence[t.Part]:
-        # An agent's plain reply becomes the last status message if the task was opened first.
-        if self.task and not self.task.artifacts and self.task.status.state == t.TASK_STATE_COMPLETED:
-            return self.task.status.message.parts
-        return self.message.parts if self.message else ()
-
     @property
     def parts(self) -> list[t.Part]:
         """The parts of every artifact, or of the agent's reply if it made none."""
-        return [*self._spoken(), *(part for a in (self.task.artifacts if self.task else ()) for part in a.parts)]
+        return [*reply_in(self), *(part for a in (self.task.artifacts if self.task else ()) for part in a.parts)]
 
     @property
     def text(self) -> str:
         """Each artifact's text, with its chunks joined, on a line of its own."""
         texts = [text_of(artifact.parts, "") for artifact in (self.task.artifacts if self.task else ())]
-        return "\n".join(filter(None, (text_of(self._spoken()), *texts)))
+        return "\n".join(filter(None, (text_of(reply_in(self)), *texts)))
+
+
+def reply_in(result: Result) -> Sequence[t.Part]:
+    """An agent's plain reply. It is the last status message if the task was opened first."""
+    task = result.task
+    if task and not task.artifacts and task.status.state == t.TASK_STATE_COMPLETED:
+        return task.status.message.parts
+    return result.message.parts if result.message else ()
 
 
 @dataclass(frozen=True)

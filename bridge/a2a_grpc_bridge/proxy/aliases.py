@@ -50,7 +50,7 @@ class Aliased(s.Dispatcher):
         if not (self._known or call.new_task_id):
             return None
         owner, field = _id_field(request)
-        name = request.tenant, self._service.fingerprint(call), call.new_task_id or getattr(owner, field, "")
+        name = request.tenant, self._service.headers.fingerprint(call), call.new_task_id or getattr(owner, field, "")
         return name if call.new_task_id or name in self._known else None
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:

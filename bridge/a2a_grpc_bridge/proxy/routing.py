@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeVar
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -13,10 +13,22 @@ from a2a_grpc.errors import A2AError, InvalidParamsError, UnavailableError
 from a2a_grpc_bridge.observe.logs import AGENT
 from a2a_grpc_bridge.remote.upstream import Upstream
 
+T = TypeVar("T")
 
-def pick(agents: Mapping[str, Any], tenant: str) -> Any:
-    if (chosen := agents.get("") or agents.get(tenant)) is None:
+
+def pick(agents: Mapping[str, T], tenant: str) -> T:
+    chosen = agents.get("") or agents.get(tenant)
+    if chosen is None:
         raise InvalidParamsError.at("tenant", f"must name one of the agents here: {', '.join(agents)}")
+    return chosen
+
+
+def route(agents: Mapping[str, T], request: Any) -> T:
+    """Picks a request's agent. A tenant that names one of many is ours, and is not passed on."""
+    chosen = pick(agents, request.tenant)
+    if "" not in agents:
+        AGENT.set(request.tenant)
+        request.tenant = ""
     return chosen
 
 
@@ -27,10 +39,7 @@ class Routed(s.Dispatcher):
         self._services = services
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
-        service = pick(self._services, request.tenant)
-        AGENT.set(request.tenant)
-        request.tenant = ""
-        return operation.on(service, request, call)
+        return operation.on(route(self._services, request), request, call)
 
     stream = unary
 
@@ -41,7 +50,8 @@ class Draining(s.Dispatcher):
     def __init__(self, service: s.A2AService) -> None:
         self._service = service
         self._sends = 0
-        self._closing = self._closed = False
+        self._closing = False
+        self._closed = False
 
     async def _send(self, request: t.SendMessageRequest, call: s.Call) -> t.SendMessageResponse:
         self._sends += 1
@@ -71,7 +81,8 @@ class Draining(s.Dispatcher):
 
     async def close(self, upstreams: Iterable[Upstream], grace: float) -> None:
         """One grace period covers the sends, and then the turns that no caller is waiting for."""
-        self._closing, deadline = True, time.monotonic() + grace
+        self._closing = True
+        deadline = time.monotonic() + grace
         while self._sends and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
         self._closed = True
@@ -90,11 +101,11 @@ class ByCredentials(s.Dispatcher):
         if call.caller is s.ANONYMOUS:
             try:
                 if not upstream.found:
-                    await upstream.known(call)  # Its card may name more headers that are credentials.
+                    await upstream.locator.known(call)  # Its card may name more headers that are credentials.
             except A2AError:
                 if operation in (s.SEND, s.STREAM):
                     raise
-            call.caller = s.Caller(upstream.fingerprint(call))
+            call.caller = s.Caller(upstream.headers.fingerprint(call))
 
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         await self._identify(operation, request, call)

@@ -25,9 +25,9 @@ from a2a_grpc_bridge.cli.calling.options import Options
 from a2a_grpc_bridge.cli.calling.output import Output
 from a2a_grpc_bridge.cli.calling.reaching import connected, locate
 from a2a_grpc_bridge.client.connect import RECONNECT_SECONDS, Client, Stream, card_problems, list_request, task_pages
-from a2a_grpc_bridge.client.following import may_pass, within
 from a2a_grpc_bridge.client.results import Result, Sending
 from a2a_grpc_bridge.dialects.cards_up import card_up
+from a2a_grpc_bridge.remote.following.policy import may_pass, within
 
 logger = logging.getLogger("a2a_grpc")
 _POLL_SECONDS = 2.0

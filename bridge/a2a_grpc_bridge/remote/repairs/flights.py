@@ -1,149 +1,187 @@
-"""The sends that are under way to one agent, and the best knowledge of a task that they and the agent give."""
+"""Sends that are followed in a task of their own, and not in their caller's.
+
+Some agents lose the work when their stream is dropped, hide a task while it runs, or resubscribe with gaps.
+So the reply is read to its end whoever is listening, and later readers share it.
+"""
 
 import asyncio
-from collections import OrderedDict
-from contextlib import suppress
-from dataclasses import replace
+import copy
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from weakref import WeakValueDictionary
 
 from a2a_grpc import errors as e
-from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
-from a2a_grpc.task.states import check_answerable
-from a2a_grpc.values import new_id
-from a2a_grpc_bridge.remote.habits import Habits
-from a2a_grpc_bridge.remote.repairs.flight import Flight
-from a2a_grpc_bridge.remote.repairs.tracker import Tracker, mend_task
+from a2a_grpc.service import Stream
+from a2a_grpc.task.fold import Fold
+from a2a_grpc_bridge.remote.following.follower import Follower
+from a2a_grpc_bridge.remote.following.policy import within
+from a2a_grpc_bridge.remote.repairs.recall import Key
 
-KEPT_FAILURES = 100
-# Credentials, tenant and task id. Where callers name tasks, two may well have the same name.
-_Key = tuple[str, str, str]
+logger = logging.getLogger("a2a_grpc")
 
 
-async def only(task: t.Task) -> s.Stream:
-    yield t.StreamResponse(task=task)
+class Flight:
+    """`outlives_caller` says whether the reply is still worth reading once every reader has left."""
+
+    def __init__(self, follower: Follower, outlives_caller: Callable[[], bool], on_start: Callable[[], None]) -> None:
+        self.follower = follower
+        self.has_landed = False
+        self._error: e.A2AError | None = None
+        self._events: list[bytes] = []
+        self._fold = Fold(t.Task())
+        self._folded = 0
+        self._readers = 0
+        self._changed = asyncio.Event()
+        self._outlives_caller = outlives_caller
+        follower.is_wanted = lambda: self._readers > 0
+        self.running = asyncio.create_task(self._run(on_start))
+
+    async def _run(self, on_start: Callable[[], None]) -> None:
+        try:
+            async with aclosing(self.follower.events()) as events:
+                async for event in events:
+                    self._events.append(event.SerializeToString())
+                    if len(self._events) == 1:
+                        on_start()
+                    self._changed.set()
+                    self._changed.clear()
+        except e.A2AError as error:
+            self.land(error)
+        except Exception:
+            logger.exception("following the agent failed")
+            self.land(e.InternalError("the bridge failed; its log has the details"))
+        finally:
+            self.land(None)
+
+    def land(self, error: e.A2AError | None) -> None:
+        if not self.has_landed:
+            self.has_landed = True
+            self._error = error and error.with_traceback(None)
+            self.follower.is_wanted = lambda: False  # Or the two would keep each other, and the events, alive.
+            self._changed.set()
+
+    def task(self) -> t.Task:
+        """The task so far. Events are folded only when this is asked for, and then once."""
+        for data in self._events[self._folded :]:
+            self._fold.apply(t.StreamResponse.FromString(data))
+        self._folded = len(self._events)
+        return self._fold.copy()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        self._readers += 1
+        try:
+            yield
+        finally:
+            self._readers -= 1
+            if not (self._readers or self.has_landed or (self.follower.holds_work and self._outlives_caller())):
+                self.land(None)
+                self.running.cancel()
+
+    def _raise_error(self) -> None:
+        if self._error:
+            raise copy.copy(self._error)  # One instance would gather every reader's traceback.
+
+    async def read(self, deadline: float | None = None, *, joining: bool = False) -> Stream:
+        """Every event from the first or, for one who is `joining`, the task so far and then the rest."""
+        with self._reading():
+            position = len(self._events) if joining else 0
+            if joining:
+                yield t.StreamResponse(task=self.task())
+            while position < len(self._events) or not self.has_landed:
+                if position == len(self._events):
+                    await within(deadline, self._changed.wait())
+                    continue
+                position += 1
+                yield t.StreamResponse.FromString(self._events[position - 1])
+            self._raise_error()
+
+    async def outcome(self) -> t.SendMessageResponse:
+        """Waits for the end of the turn."""
+        with self._reading():
+            while not self.has_landed:
+                await self._changed.wait()
+        self._raise_error()
+        narrator = self.follower.narrator
+        if not narrator.started:
+            return t.SendMessageResponse(message=t.StreamResponse.FromString(self._events[0]).message)
+        ledger = narrator.ledger
+        whole = narrator.whole
+        # The agent's own copy has the history that it kept, so GetTask will agree with it.
+        if whole and whole.status.state == ledger.state and len(whole.artifacts) >= len(ledger.trails):
+            response = t.SendMessageResponse(task=whole)
+            if not whole.status.HasField("message"):
+                response.task.status.CopyFrom(ledger.status)
+            return response
+        return t.SendMessageResponse(task=self.task())
 
 
 class Flights:
-    def __init__(self, client: s.A2AService, habits: Habits, limits: Limits) -> None:
-        self._client = client
-        self._habits = habits
+    """Those that are under way to one agent."""
+
+    def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._open: dict[_Key, Flight] = {}
-        self._failed: OrderedDict[_Key, tuple[t.TaskState.ValueType, e.A2AError]] = OrderedDict()
-        self._running: dict[asyncio.Task[None], Flight] = {}
+        self._named: WeakValueDictionary[Key, Flight] = WeakValueDictionary()
+        self._running: dict[asyncio.Task[None], tuple[str, Flight]] = {}
+        self._by_caller: Counter[str] = Counter()
         self._alarms: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
-    def _find(self, tenant: str, id: str, call: s.Call) -> Flight | None:
-        flight = self._open.get((call.caller.name, tenant, id))
-        return flight if flight and not flight.error else None
+    def launch(
+        self, follower: Follower, caller: str, key_of: Callable[[str], Key], outlives_caller: Callable[[], bool]
+    ) -> Flight:
+        self._check_room(caller)
 
-    def _joinable(self, tenant: str, known: t.Task, call: s.Call) -> Flight | None:
-        """A reading may have been ahead of the flight, which would then repeat chunks that the reader has."""
-        flight = self._find(tenant, known.id, call)
-        for artifact in known.artifacts:
-            if not (
-                flight and (own := flight.fold.artifact(artifact.artifact_id)) and len(own.parts) >= len(artifact.parts)
-            ):
-                return None
+        def on_start() -> None:
+            running = asyncio.current_task()
+            assert running
+            if follower.narrator.started:
+                self._named[key_of(follower.task_id)] = self._running[running][1]
+                self._wake(follower.task_id)
+
+        flight = Flight(follower, outlives_caller, on_start)
+        self._running[flight.running] = caller, flight
+        self._by_caller[caller] += 1
+        flight.running.add_done_callback(self._on_done)
         return flight
 
-    async def get(self, tenant: str, id: str, call: s.Call) -> t.Task:
-        # No history length is passed on: some agents cut what they have stored.
-        return mend_task(await self._client.get_task(t.GetTaskRequest(tenant=tenant, id=id), call))
+    def _check_room(self, caller: str) -> None:
+        if len(self._running) >= self._limits.max_turns:
+            raise e.ResourceExhaustedError.past("max_turns", self._limits.max_turns, "too many turns are under way")
 
-    async def current(self, tenant: str, id: str, call: s.Call) -> t.Task:
-        """The agent's copy of a task, or ours while the agent hides it or lags behind its own reply."""
-        flight = self._find(tenant, id, call)
-        try:
-            task = await self.get(tenant, id, call)
-        except e.TaskNotFoundError:
-            if flight:
-                return flight.fold.copy()
-            raise
-        return flight.fold.copy() if flight and flight.tracker.is_stale(task) else task
+    def _on_done(self, running: asyncio.Task[None]) -> None:
+        caller, _ = self._running.pop(running)
+        self._by_caller[caller] -= 1
+        if not self._by_caller[caller]:
+            del self._by_caller[caller]
 
-    async def news(self, tenant: str, known: t.Task, call: s.Call, pause: float) -> s.Stream:
-        """The task's flight if a reader who knows this much can join it, or else one more reading after a pause."""
-        id = known.id
-        if not self._joinable(tenant, known, call):
-            alarm = self._alarms.setdefault(id, asyncio.Event())
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
-                    await alarm.wait()
-        if flight := self._joinable(tenant, known, call):
-            return flight.read(joining=True)
-        task = await self.current(tenant, id, call)
-        # What the caller of an immediate send was never told is owed to whoever waits for that task.
-        if (failed := self._failed.get((call.caller.name, tenant, id))) and failed[0] == task.status.state:
-            raise e.InternalError(failed[1].message, metadata=failed[1].metadata)
-        return only(task)
+    def find(self, key: Key) -> Flight | None:
+        flight = self._named.get(key)
+        return None if flight is None or flight.has_landed else flight
 
-    def tell(self, tenant: str, task: t.Task, call: s.Call) -> None:
+    def tell(self, key: Key, task: t.Task) -> None:
         """Passes on a change that the agent's own streams may never mention."""
-        if flight := self._find(tenant, task.id, call):
-            flight.take(t.StreamResponse(task=task))
+        if flight := self.find(key):
+            flight.follower.show(t.Task.FromString(task.SerializeToString()))
         self._wake(task.id)
 
-    def _wake(self, id: str) -> None:
-        if alarm := self._alarms.pop(id, None):
+    async def pause(self, task_id: str, seconds: float) -> None:
+        """Sleeps, unless a turn of the task begins here or it is canceled."""
+        alarm = self._alarms.setdefault(task_id, asyncio.Event())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await alarm.wait()
+
+    def _wake(self, task_id: str) -> None:
+        if alarm := self._alarms.pop(task_id, None):
             alarm.set()
-
-    async def reply(self, request: t.SendMessageRequest, call: s.Call) -> s.Stream:
-        """A plain send, as a stream of one event."""
-        response = await self._client.send_message(request, call)
-        if response.HasField("message"):
-            yield t.StreamResponse(message=response.message)
-        elif self._habits.names_tasks and response.task.context_id not in ("", request.message.context_id):
-            # It took our message for a repeat of someone else's.
-            raise e.InvalidAgentResponseError("the agent answered with a task from another context")
-        else:
-            yield t.StreamResponse(task=response.task)
-
-    async def launch(self, request: t.SendMessageRequest, call: s.Call, live: bool) -> Flight:
-        """Sends a message. `live` asks for its events as they happen, if the agent can give them."""
-        habits, message, tenant, before = self._habits, request.message, request.tenant, None
-        if message.task_id:
-            check_answerable(before := await self.current(tenant, message.task_id, call), message)
-            message.context_id = before.context_id
-        elif habits.names_tasks:
-            # Some agents lump together all sessions whose ids look random.
-            message.context_id = message.context_id or f"context-{new_id()}"
-            call.new_task_id = call.new_task_id or new_id()
-        request.configuration.ClearField("history_length")
-        # Where callers name tasks, a stream on an existing name may only attach to it and run nothing.
-        live = habits.stream_only or (live and habits.streams and not (habits.names_tasks and before))
-        lasting = replace(call, deadline=None)
-
-        def started(flight: Flight) -> None:
-            call.activated = call.activated or lasting.activated
-            self._open[call.caller.name, tenant, flight.fold.task.id] = flight
-            self._wake(flight.fold.task.id)
-
-        def landed(task: asyncio.Task[None]) -> None:
-            del self._running[task]
-            if self._open.get(key := (call.caller.name, tenant, flight.fold.task.id)) is flight:
-                del self._open[key]
-            if flight.unreported:
-                self._failed[key] = flight.fold.state, flight.unreported
-                if len(self._failed) > KEPT_FAILURES:
-                    self._failed.popitem(last=False)
-
-        tracker = Tracker(self._limits.max_task_size, message, before)
-        flight = Flight(tracker, lambda id: self.get(tenant, id, lasting), started)
-        if live:
-            request.configuration.return_immediately = False
-        source = self._client.send_streaming_message(request, lasting) if live else self.reply(request, call)
-        expected = message.task_id or (call.new_task_id if habits.names_tasks else "")
-        task = flight.start(source, expected, live, self._limits.turn_timeout)
-        self._running[task] = flight
-        task.add_done_callback(landed)
-        return flight
 
     async def close(self, grace: float) -> None:
         if self._running:
             await asyncio.wait(self._running, timeout=grace)
-        for task, flight in self._running.items():
-            flight.close(e.UnavailableError("the bridge is shutting down"))
-            task.cancel()
+        for running, (_, flight) in self._running.items():
+            flight.land(e.UnavailableError("the bridge is shutting down"))
+            running.cancel()

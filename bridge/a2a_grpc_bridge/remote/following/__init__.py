@@ -1,0 +1,1 @@
+"""Follows one remote task to the end of a turn, for the client and for both kinds of bridge."""

@@ -1,0 +1,94 @@
+"""Puts each request to the agent as it was last found, with the right headers. It repairs nothing."""
+
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from a2a_grpc import errors as e
+from a2a_grpc import service as s
+from a2a_grpc_bridge.remote.capabilities import missing
+from a2a_grpc_bridge.remote.credentials import HeaderRules
+from a2a_grpc_bridge.remote.discovery import Found
+from a2a_grpc_bridge.remote.habits import Habits
+from a2a_grpc_bridge.remote.locating import Locator
+
+
+class Line(s.Dispatcher):
+    def __init__(self, locator: Locator, headers: HeaderRules) -> None:
+        self._locator = locator
+        self._headers = headers
+        self._lacks: set[s.AnyOperation] = set()
+        self._lacking_client: s.A2AService | None = None
+
+    @property
+    def found(self) -> Found:
+        assert self._locator.found, "a call begins with `known`"
+        return self._locator.found
+
+    @property
+    def habits(self) -> Habits:
+        """Those that discovery found, less the methods that calls have shown to be missing."""
+        found = self.found
+        habits = found.habits
+        lacks = self._lacks
+        if not lacks or self._lacking_client is not found.client:
+            return habits
+        return replace(
+            habits,
+            reads=habits.reads and s.GET not in lacks,
+            streams=(habits.streams or s.SEND in lacks) and s.STREAM not in lacks,
+            stream_only=(habits.stream_only or s.SEND in lacks) and s.STREAM not in lacks,
+        )
+
+    def do_without(self, operation: s.AnyOperation) -> None:
+        """Notes that a method is missing or useless, until it answers or the agent is replaced."""
+        client = self.found.client
+        if self._lacking_client is not client:
+            self._lacking_client = client
+            self._lacks.clear()
+        if operation not in self._lacks:
+            self._lacks.add(operation)
+            self._locator.doubt_it()
+        if {s.SEND, s.STREAM} <= self._lacks:  # Then there is nothing to choose between.
+            self._lacks -= {s.SEND, s.STREAM}
+
+    async def _outgoing(self, found: Found, request: Any, call: s.Call) -> s.Call:
+        if found.tenant:
+            request.tenant = found.tenant
+        return s.Call(
+            headers=await self._headers.outgoing(call),
+            deadline=call.deadline,
+            extensions=call.extensions,
+            new_task_id=call.new_task_id,
+        )
+
+    def _explain(self, operation: s.AnyOperation, error: e.A2AError) -> e.A2AError:
+        if isinstance(error, e.MethodNotFoundError):
+            self.do_without(operation)
+            return missing(operation, error)
+        if isinstance(error, e.UnavailableError | e.VersionNotSupportedError):
+            self._locator.doubt_it()
+        return error
+
+    async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
+        found = self.found
+        passed = await self._outgoing(found, request, call)
+        try:
+            response = await operation.on(found.client, request, passed)
+        except e.A2AError as error:
+            raise self._explain(operation, error) from None
+        call.activated = passed.activated or call.activated
+        if operation is s.GET:
+            self._lacks.discard(operation)
+        return response
+
+    async def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
+        found = self.found
+        passed = await self._outgoing(found, request, call)
+        try:
+            async with aclosing(operation.on(found.client, request, passed)) as events:
+                async for event in events:
+                    call.activated = passed.activated
+                    yield event
+        except e.A2AError as error:
+            raise self._explain(operation, error) from None

@@ -1,0 +1,126 @@
+"""Keeps track of where an agent is and what it speaks, and looks again when there is doubt."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+
+from a2a_grpc import errors as e
+from a2a_grpc import types as t
+from a2a_grpc.service import Call
+from a2a_grpc_bridge.remote.credentials import HeaderRules
+from a2a_grpc_bridge.remote.discovery import Discovery, Found
+
+_REFUSED = (e.UnauthenticatedError, e.PermissionDeniedError, e.PaymentRequiredError)
+_SHOWN_OF_A_PRIVATE_CARD = ("capabilities", "security_schemes", "security_requirements")
+
+
+class Locator:
+    """A look with our own credentials is shared by all who wait for it, and gives the card that all may see.
+
+    A look with a caller's credentials is that caller's alone, and so is its refusal and the card that it reads.
+    """
+
+    def __init__(self, discovery: Discovery, headers: HeaderRules, on_card_fetch: Callable[[float], None]) -> None:
+        self.found: Found | None = None
+        self.doubt = asyncio.Event()
+        """Set while the agent may be down, or may have come back as something else."""
+        self.on_look: Callable[[bool, str], None] = lambda ready, why: None
+        self._discovery = discovery
+        self._headers = headers
+        self._on_card_fetch = on_card_fetch
+        self._public_card: t.AgentCard | None = None
+        self._finding: asyncio.Task[Found] | None = None
+        self._unproven = True
+        """No probe has got through since the last doubt."""
+        self._tried_in_vain = ""
+
+    def doubt_it(self) -> None:
+        self.doubt.set()
+        self._unproven = True
+        self._tried_in_vain = ""
+
+    async def find(self) -> Found:
+        """Reads the card and probes the agent."""
+        if self._finding is None or self._finding.done():
+            self._finding = asyncio.create_task(self._find())
+            self._finding.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._finding)
+
+    async def _find(self) -> Found:
+        own = None
+        try:
+            own = await self._headers.own()
+            found = await self._look(own)
+        except e.A2AError as error:
+            if own is not None and isinstance(error, _REFUSED):
+                self._public_card = None
+                self._report(True, "the agent shows its card only to callers with credentials")
+                raise
+            self._report(False, str(error))
+            if isinstance(error, e.DeadlineExceededError):
+                raise e.UnavailableError(error.message) from None
+            raise
+        self._public_card = found.card
+        return self._adopt(found)
+
+    async def _look(self, headers: Mapping[str, str]) -> Found:
+        began = time.monotonic()
+        found = await self._discovery.find(Call(headers=headers))
+        self._on_card_fetch(time.monotonic() - began)
+        return found
+
+    def _adopt(self, found: Found) -> Found:
+        self._headers.learn(found.card)
+        if found.confirmed:
+            self._unproven = False
+        elif self.found and self.found.confirmed:  # A caller's credentials have shown more than this look could.
+            self.found.card = found.card
+            found = self.found
+        self.found = found
+        self._report(True, f"the agent {found.card.name!r} speaks {found.dialect}")
+        return found
+
+    def _report(self, ready: bool, why: str) -> None:
+        if ready:
+            self.doubt.clear()
+        else:
+            self.doubt_it()
+        self.on_look(ready, why)
+
+    async def known(self, call: Call) -> Found:
+        """The agent as last found. If there is doubt, it is looked for now."""
+        if self.found and not self._unproven:
+            return self.found
+        try:
+            await self._look_again(call)
+        except (e.UnavailableError, *_REFUSED):
+            if self.found is None:
+                raise
+        assert self.found
+        return self.found
+
+    async def _look_again(self, call: Call) -> None:
+        try:
+            if self.found is None or self.doubt.is_set():
+                await self.find()
+        except _REFUSED:
+            if not self._headers.callers(call):
+                raise
+        fingerprint = self._headers.fingerprint(call)
+        if fingerprint and self._unproven and fingerprint != self._tried_in_vain:
+            try:
+                self._adopt(await self._look(self._headers.callers(call) | await self._headers.own()))
+            except e.DeadlineExceededError as error:
+                raise e.UnavailableError(error.message) from None
+            self._tried_in_vain = fingerprint
+
+    async def card(self) -> t.AgentCard:
+        """What anyone may see. Of a card that needs credentials, that is only how to present them."""
+        found = self.found or await self.find()
+        if self._public_card is None:
+            return t.AgentCard(**{name: getattr(found.card, name) for name in _SHOWN_OF_A_PRIVATE_CARD})
+        return self._public_card
+
+    def stop(self) -> None:
+        if self._finding:
+            self._finding.cancel()
