@@ -49,7 +49,7 @@ class Engine:
         self._logs = Logs(store, on_outcome)
         self._runner = Runner(self._logs, limits)
         self._reader = Reader(self._logs, limits)
-        self._outbox = Outbox(self._logs, notifier) if notifier else None
+        self._outbox = Outbox(self._logs, notifier, limits.budget) if notifier else None
         self._intake = Intake(agent, self._logs, self._runner, self._reader, self._outbox)
         chores = self._watch_turns, self._adopt_orphans, self._purge
         self._upkeep = [asyncio.create_task(_repeat(chore)) for chore in chores]

@@ -1,12 +1,16 @@
 """What the engine asks of a store. A store keeps protobuf bytes and never looks inside them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
+
+from a2a_grpc.task.states import RUNNING
 
 Key = tuple[str, str]
 """A task's owner and id. With the owner in the key, nobody can even name another's task."""
+NEVER = 2**62
+"""Later than any time. A store's times are microseconds since 1970."""
 
 
 class Webhook(NamedTuple):
@@ -17,6 +21,23 @@ class Webhook(NamedTuple):
     generation: str
     config: bytes
     delivered: int
+    caller: str = ""
+    """Whose share of the senders it uses."""
+    failing_since: int = 0
+    """When the next event first could not be delivered; 0 if that has not happened."""
+
+
+class Rest(NamedTuple):
+    """A claimed webhook is let go, and cannot be claimed again until it is woken."""
+
+    webhook: Webhook
+    """With the `delivered` and `failing_since` to record."""
+    due: int
+    """When to wake it at the latest. With `NEVER`, it is parked."""
+    waits_for: str | None = None
+    """A lane by whose name it can be woken sooner."""
+    parked: int = 0
+    """When it was parked."""
 
 
 @dataclass(slots=True)
@@ -32,12 +53,25 @@ class Write:
     updated: int
     """The status timestamp, in microseconds."""
     snapshot: bytes | None
-    """The whole task, given when it stops running, which frees its lease. Without one, the writer holds it."""
-    notes: bytes = b""
-    """The engine's own facts about the task, which callers never see."""
+    """The whole task, which spares readers the events so far."""
+    notes: bytes | None = b""
+    """The engine's own facts about the task, which callers never see. None leaves them as they are."""
     leased: bool = False
     """The write goes on with a running turn, so it needs the lease."""
     webhook: Webhook | None = None
+
+    @property
+    def version(self) -> int:
+        return self.after + len(self.events)
+
+    @property
+    def running(self) -> bool:
+        """The writer holds a running task's lease. A write that stops the task frees it."""
+        return self.state in RUNNING
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.events)) + len(self.snapshot or b"")
 
     @property
     def needs_log(self) -> bool:
@@ -52,6 +86,18 @@ class Record(NamedTuple):
     events: list[bytes]
     version: int
     notes: bytes
+
+
+class Page(NamedTuple):
+    """A stretch of a task's log."""
+
+    events: list[bytes]
+    version: int
+    """That of the last event here."""
+    latest: int
+    """The task's."""
+    size: int
+    """Bytes read. With no events, the least limit that gives some, or 0 at the end of the log."""
 
 
 class Query(NamedTuple):
@@ -80,6 +126,12 @@ class Store(Protocol):
     async def load(self, key: Key, after: int | None = None) -> Record | None:
         """Reads a task or, for a reader that has it up to the version `after`, only the later events."""
 
+    async def read_log(self, key: Key, after: int, limit: int) -> Page:
+        """The next events after a version, up to `limit` bytes."""
+
+    async def size(self, key: Key) -> int:
+        """The bytes that `load` would read."""
+
     async def find(self, query: Query) -> tuple[list[tuple[int, str]], int]:
         """A page of `(updated, id)`, greatest first, and the number of matches on all pages."""
 
@@ -96,10 +148,16 @@ class Store(Protocol):
         """Reports each task that another process moves past the version that `versions` gives."""
 
     async def purge(self, before: int) -> int:
-        """Deletes some tasks that finished before then and owe no webhook; returns how many."""
+        """Deletes a batch of the tasks that finished before then; returns 0 once nothing is left to do.
 
-    async def put_webhook(self, webhook: Webhook) -> None:
-        """Adds a webhook. One that replaces another takes over its place in the log."""
+        A task stays while a webhook is owed its events, unless that webhook was parked before then.
+        """
+
+    async def put_webhook(self, webhook: Webhook) -> bool:
+        """Adds a webhook, unless the task has `MAX_WEBHOOKS` others.
+
+        One that replaces another takes over its place in the log, and is neither failing, resting nor parked.
+        """
 
     async def webhooks(self, key: Key) -> list[Webhook]:
         """A task's webhooks, by id."""
@@ -107,69 +165,18 @@ class Store(Protocol):
     async def delete_webhook(self, key: Key, id: str) -> None: ...
 
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
-        """Takes webhooks that are owed events and that no living process holds."""
+        """Takes webhooks that are owed events, do not rest, and are held by no living process."""
 
     async def advance_webhook(self, webhook: Webhook, delivered: int, release: bool) -> Webhook | None:
-        """Records progress. Returns the webhook as it is now, or None if it is gone or not ours."""
+        """Records progress, which ends any failing. Returns the webhook as it is now, if it is still ours."""
+
+    async def rest_webhooks(self, rests: list[Rest]) -> None:
+        """A webhook whose config has been replaced meanwhile is only let go."""
+
+    async def wake_webhooks(self, until: int, limit: int) -> int:
+        """Wakes webhooks that are due by then; returns how many."""
+
+    async def wake_lane(self, lane: str, limit: int) -> int:
+        """Wakes webhooks that wait for a lane, those that are due first; returns how many."""
 
     async def close(self) -> None: ...
-
-
-def pack(events: Iterable[bytes]) -> bytes:
-    """Joins a write's events into one value, each behind its length, so that a write is one row."""
-    return b"".join([piece for event in events for piece in (len(event).to_bytes(4), event)])
-
-
-def unpack(rows: Iterable[tuple[int, bytes]], after: int) -> list[bytes]:
-    """The events that follow a version, from ordered rows of `(version reached, packed events)`."""
-    events: list[bytes] = []
-    version = after
-    for version, packed in rows:  # noqa: B007
-        at = 0
-        while at < len(packed):
-            start = at + 4
-            at = start + int.from_bytes(packed[at:start])
-            events.append(packed[start:at])
-    return events[max(len(events) - (version - after), 0) :]
-
-
-Item = TypeVar("Item")
-
-
-class GroupCommit(Generic[Item]):
-    """Gathers what arrives during one commit into the next.
-
-    `commit` returns a result or an exception for each item. If it raises, all of them fail.
-    """
-
-    def __init__(self, commit: Callable[[list[Item]], Awaitable[list[Any]]]) -> None:
-        self._commit = commit
-        self._waiting: list[tuple[Item, asyncio.Future[Any]]] = []
-        self._running: asyncio.Task[None] | None = None
-
-    def submit(self, item: Item) -> asyncio.Future[Any]:
-        loop = asyncio.get_running_loop()
-        future = loop.create_future()
-        self._waiting.append((item, future))
-        self._running = self._running or loop.create_task(self._run())
-        return future
-
-    async def _run(self) -> None:
-        while self._waiting:
-            batch, self._waiting = self._waiting, []
-            try:
-                results = await self._commit([item for item, _ in batch])
-            except Exception as error:
-                results = [error] * len(batch)
-            for (_, future), result in zip(batch, results, strict=True):
-                if future.cancelled():
-                    continue
-                if isinstance(result, Exception):
-                    future.set_exception(result)
-                else:
-                    future.set_result(result)
-        self._running = None
-
-    async def drain(self) -> None:
-        if self._running:
-            await self._running

@@ -174,15 +174,6 @@ async def failures(calls):
     return (await calls.list(status=FAILED, include_artifacts=True)).tasks
 
 
-async def test_a_file_that_another_program_locks_for_a_while_is_an_error_meanwhile(new_store, tmp_path):
-    async with running(tricky, store=new_store("sqlite")) as server, client(server) as calls:
-        with closing(sqlite3.connect(tmp_path / "tasks.db")) as other:
-            other.execute("BEGIN IMMEDIATE")
-            with pytest.raises(UnavailableError, match="locked"):
-                await calls.send("lost")
-        assert texts(await calls.send("kept")) == ["kept"]
-
-
 def refusal(url):
     result = run_cli("serve", "--demo", *ANY_PORTS, "--store", url)
     assert result.returncode and "Traceback" not in result.stderr

@@ -21,6 +21,7 @@ class Receiver:
         self.port = port
         self.attempts = defaultdict(list)
         self.answer = lambda path, attempt: 204
+        self.headers = {"set-cookie": "a=b"}
         self._closing = asyncio.Event()
 
     async def __aenter__(self):
@@ -37,7 +38,7 @@ class Receiver:
     async def _handle(self, request):
         status = 400
         with suppress(ConnectionError):  # Its sender was killed.
-            body = await request.read()
+            body = await request.content.read()
             attempt = SimpleNamespace(
                 headers=request.headers, body=body, json=json.loads(body), target=request.raw_path, at=time.monotonic()
             )
@@ -45,7 +46,7 @@ class Receiver:
             attempt.status = status = self.answer(request.path, attempt)
         if status == HANG:
             await self._closing.wait()
-        return web.Response(status=status or 500, headers={"location": self.url("/moved"), "set-cookie": "a=b"})
+        return web.Response(status=status or 500, headers={"location": self.url("/moved")} | self.headers)
 
     def url(self, path="/"):
         return f"http://127.0.0.1:{self.port}{path}"
@@ -67,6 +68,6 @@ def word(attempt):
     """The state in a payload of any generation, or the text of its chunk."""
     body = attempt.json
     if "artifactUpdate" in body:
-        return body["artifactUpdate"]["artifact"]["parts"][0]["text"]
+        return body["artifactUpdate"]["artifact"]["parts"][0].get("text")
     state = (body.get("task") or body.get("statusUpdate") or body)["status"]["state"]
     return state.removeprefix("TASK_STATE_").lower().replace("_", "-")

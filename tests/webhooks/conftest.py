@@ -13,7 +13,14 @@ async def receiver():
 
 
 @pytest.fixture
-async def server():
+def pace(request):
+    """A server takes its delays as it starts."""
+    if "hurried" in request.fixturenames:
+        request.getfixturevalue("hurried")
+
+
+@pytest.fixture
+async def server(pace):
     async with running(demo, webhook_allow="127.0.0.1") as server:
         yield server
 
@@ -27,4 +34,4 @@ async def calls(server):
 @pytest.fixture
 def hurried(monkeypatch):
     """The same retries, a hundred times sooner."""
-    monkeypatch.setattr(Webhooks, "retry_delays", tuple(delay / 100 for delay in Webhooks.retry_delays))
+    monkeypatch.setattr(Webhooks, "first_delay", 0.01)

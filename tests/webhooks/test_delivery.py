@@ -6,7 +6,6 @@ import logging
 import os
 import shlex
 import subprocess
-from itertools import groupby, pairwise
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -43,26 +42,6 @@ async def test_retries_wait_one_second_and_then_two(calls, receiver):
     assert second.at - first.at > 0.99
     assert third.at - second.at > 1.99
     assert len({(attempt.headers["webhook-id"], attempt.body) for attempt in (first, second, third)}) == 1
-
-
-async def test_an_event_is_given_up_after_six_attempts_and_the_next_gets_its_own(calls, receiver, hurried, caplog):
-    caplog.set_level(logging.DEBUG, "a2a_grpc")
-    receiver.answer = lambda path, attempt: 500 if len(receiver.attempts[path]) < 9 else 200
-    await calls.send("hi", **receiver.config("/hush-path", token="hush-token"))
-    assert await receiver.story(path="/hush-path") == ECHO[1:]
-    attempts = receiver.attempts["/hush-path"]
-    assert [word(attempt) for attempt in attempts[:9]] == ["submitted"] * 6 + ["working"] * 3
-    for (before, after), delay in zip(pairwise(attempts[:6]), (1, 2, 4, 8, 16), strict=True):
-        assert after.at - before.at > delay / 100 - 0.002
-    assert caplog.text.count("given up") == 1
-    assert "hush" not in caplog.text
-
-
-async def test_a_receiver_taken_for_dead_gets_retries_only_for_the_end(calls, receiver, hurried):
-    receiver.answer = lambda path, attempt: 500
-    await calls.send("chunks 11", **receiver.config())
-    await eventually(lambda: len(receiver.attempts["/"]) >= 69)
-    assert [len(list(same)) for _, same in groupby(map(word, receiver.attempts["/"]))] == [6] * 10 + [1] * 3 + [6]
 
 
 async def test_an_attempt_that_hangs_times_out_and_is_retried(receiver, hurried):

@@ -1,23 +1,35 @@
-"""The one statement that commits a group of writes."""
+"""Commits writes in groups, each group in one statement."""
 
-from a2a_grpc.store.postgres.schema import LIVE
+import asyncio
+from collections.abc import Iterator
 
-REPLACE_WEBHOOK = "ON CONFLICT (task, id) DO UPDATE SET generation = excluded.generation, config = excluded.config"
+from a2a_grpc.errors import UnavailableError
+from a2a_grpc.limits import MIB
+from a2a_grpc.store.base import Conflict, Write
+from a2a_grpc.store.grouping import GroupCommit
+from a2a_grpc.store.packing import pack
+from a2a_grpc.store.postgres.link import Link, RefusedError, token
+from a2a_grpc.store.postgres.schema import LIVE, hashed
+from a2a_grpc.store.postgres.webhooks import INSERT_WEBHOOK, REPLACE_WEBHOOK
+
+_GROUP_SIZE = 8 * MIB
+_Group = dict[bytes, Write]
 
 # One statement is one round trip, and a replica that is paused cannot be holding its locks.
 # The writes come sorted by key, so that replicas lock rows in the same order.
-APPEND = f"""
+_APPEND = f"""
 WITH w AS (
     SELECT * FROM unnest(
         $5::bytea[], $6::bytea[], $7::bytea[], $8::bytea[], $9::integer[], $10::bigint[], $11::bigint[],
-        $12::bigint[], $13::boolean[], $14::bytea[], $15::bytea[], $16::bytea[],
-        $17::bytea[], $18::text[], $19::bytea[], $20::bigint[]
-    ) AS w(key, owner, id, context, state, updated, after, version, leased, notes, snapshot, events,
-        webhook, generation, config, delivered)
+        $12::bigint[], $13::boolean[], $14::boolean[], $15::bytea[], $16::bytea[], $17::bytea[],
+        $18::bytea[], $19::text[], $20::bytea[], $21::bigint[], $22::text[]
+    ) AS w(key, owner, id, context, state, updated, after, version, leased, running, notes, snapshot, events,
+        webhook, generation, config, delivered, caller)
 ), stored AS (
     INSERT INTO a2a_tasks AS t
-    SELECT key, owner, id, context, state, updated, version, CASE WHEN snapshot IS NULL THEN $1::bigint END,
-        notes, snapshot, CASE WHEN snapshot IS NULL THEN 0 ELSE version END,
+    SELECT key, owner, id, context, state, updated, version, CASE WHEN running THEN $1::bigint END,
+        coalesce(notes, (SELECT notes FROM a2a_tasks WHERE key = w.key), ''),
+        snapshot, CASE WHEN snapshot IS NULL THEN 0 ELSE version END,
         CASE WHEN after = 0 THEN $2::bigint ELSE 0 END, CASE WHEN webhook IS NOT NULL THEN 1 END
     FROM w WHERE after = 0 OR (
         SELECT version = w.after AND (NOT w.leased OR runner = $1 AND EXISTS ({LIVE} AND lease = $1))
@@ -35,8 +47,83 @@ WITH w AS (
 ), logged AS (
     INSERT INTO a2a_events SELECT key, version, $2, events FROM done WHERE events IS NOT NULL
 ), registered AS (
-    INSERT INTO a2a_webhooks SELECT key, webhook, generation, config, delivered FROM done WHERE webhook IS NOT NULL
+    {INSERT_WEBHOOK} SELECT key, webhook, generation, config, delivered, caller FROM done WHERE webhook IS NOT NULL
     {REPLACE_WEBHOOK}
 )
 SELECT key, hooked FROM stored
 """
+_LANDED = """
+SELECT key, (SELECT changes IS NOT NULL FROM a2a_tasks WHERE key = w.key)
+FROM unnest($1::bytea[], $2::bigint[]) w(key, version) WHERE $3 IN (
+    (SELECT batch FROM a2a_tasks WHERE key = w.key),
+    (SELECT batch FROM a2a_events WHERE task = key AND version = w.version))
+"""
+
+
+class Appender:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._groups = GroupCommit(self._commit, _GROUP_SIZE)
+
+    def submit(self, write: Write) -> asyncio.Future[bool]:
+        return self._groups.submit(write, write.size)
+
+    async def drain(self) -> None:
+        await self._groups.drain()
+
+    async def _commit(self, writes: list[Write]) -> list[object]:
+        results: list[object] = []
+        try:
+            for group in _statements(writes):
+                results += await self._commit_or_split(group)
+        except UnavailableError as error:
+            results += [error.with_traceback(None)] * (len(writes) - len(results))
+        return results
+
+    async def _commit_or_split(self, group: _Group) -> list[object]:
+        """Halves a group that the database refuses, until only the writes at fault fail."""
+        try:
+            owed = await self._commit_group(group)
+        except RefusedError as error:
+            if len(group) == 1:
+                return [error.with_traceback(None)]
+        else:
+            return [owed[key] if key in owed else Conflict() for key in group]
+        items = list(group.items())
+        half = len(items) // 2
+        return await self._commit_or_split(dict(items[:half])) + await self._commit_or_split(dict(items[half:]))
+
+    async def _commit_group(self, group: _Group) -> dict[bytes, bool]:
+        link = self._link
+        batch = token()
+        retried = asyncio.Event()
+        columns = zip(*[_row(key, group[key]) for key in sorted(group)], strict=True)
+        lease = await link.fresh_lease()
+        rows = await link.fetch(_APPEND, lease, batch, link.channel, link.id, *columns, on_retry=retried.set)
+        if retried.is_set():
+            # What now looks like a conflict may be our own first attempt.
+            rows += await link.fetch(_LANDED, list(group), [write.version for write in group.values()], batch)
+        return dict(rows)
+
+
+def _statements(writes: list[Write]) -> Iterator[_Group]:
+    """Cuts writes into runs that fit one statement, which can change a task only once."""
+    group: _Group = {}
+    for write in writes:
+        key = hashed(write.key)
+        if key in group:
+            yield group
+            group = {}
+        group[key] = write
+    yield group
+
+
+def _row(key: bytes, write: Write) -> tuple[object, ...]:
+    """A write, as the columns of `_APPEND`."""
+    owner, id = write.key
+    names = key, owner.encode(), id.encode(), write.context_id.encode()
+    progress = write.state, write.updated, write.after, write.version, write.leased, write.running
+    data = write.notes, write.snapshot, pack(write.events) if write.needs_log else None
+    hook = write.webhook
+    webhook = (hook.id.encode(), hook.generation, hook.config, hook.delivered, hook.caller) if hook else (None,) * 5
+    return *names, *progress, *data, *webhook

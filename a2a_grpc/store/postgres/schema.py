@@ -1,11 +1,13 @@
 """The PostgreSQL store's formats. A new store takes the same steps as an old one, so the two cannot differ."""
 
 import asyncio
+import hashlib
 import logging
 
 import asyncpg
 
 from a2a_grpc.errors import SetupError
+from a2a_grpc.store.base import Key
 
 logger = logging.getLogger("a2a_grpc")
 LIVE = "SELECT FROM a2a_replicas WHERE expires > clock_timestamp()"
@@ -71,6 +73,12 @@ SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL statement_timeo
 SELECT pg_advisory_xact_lock(1093812583)
 """
 _MIGRATION_TIMEOUT = 3600
+
+
+def hashed(key: Key) -> bytes:
+    """A task's `key` column."""
+    owner, id = key
+    return hashlib.sha256(f"{len(owner)} {owner}{id}".encode()).digest()[:20]
 
 
 async def prepare(db: asyncpg.Connection) -> None:

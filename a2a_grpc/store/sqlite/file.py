@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from a2a_grpc.errors import SetupError
+from a2a_grpc.store.sqlite.disk import LOG_SIZE, Disk
 from a2a_grpc.store.sqlite.schema import FORMAT, migrate, read_format
 
 logger = logging.getLogger("a2a_grpc")
-_SETTINGS = """
-PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
+_SETTINGS = f"""
+PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = {LOG_SIZE};
 -- On macOS, a plain fsync leaves data in the drive's cache.
 PRAGMA fullfsync = ON;
 -- Some builds overwrite all that is deleted, and so need as much room to delete a task as to write it.
@@ -22,7 +23,7 @@ PRAGMA secure_delete = FAST
 
 @dataclass(frozen=True, slots=True)
 class File:
-    path: Path
+    disk: Disk
     writer: sqlite3.Connection
     reader: sqlite3.Connection
     handles: ExitStack
@@ -56,10 +57,13 @@ def open_file(name: str) -> File:
             # SQLite's own locking is the one kind that works on every system and dies with the process.
             lock = connect(f"{path}-lock", timeout=1)
             lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            disk = Disk(path)
+            disk.spend_reserve()  # Opening needs some room, and a full disk is when retention gets turned on.
             writer = connect(path, timeout=2)
             _prepare(writer, name)
+            disk.lay_reserve()
             reader = connect(path, timeout=2)
-            return File(path, writer, reader, stack.pop_all())
+            return File(disk, writer, reader, stack.pop_all())
         except OSError as error:
             raise SetupError(f"cannot open the store {name}: {error.strerror}") from None
         except sqlite3.Error as error:

@@ -1,137 +1,110 @@
-"""The default store: one file, one process, one thread that writes in groups and one that reads."""
+"""The SQLite store's tasks."""
 
 import asyncio
-import logging
 import secrets
-import sqlite3
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self
 
-from a2a_grpc.errors import UnavailableError
-from a2a_grpc.store.base import (
-    Conflict,
-    GroupCommit,
-    Key,
-    Query,
-    Record,
-    Webhook,
-    Write,
-    pack,
-    unpack,
-)
+from a2a_grpc.store.base import NEVER, Conflict, Key, Page, Query, Record, Write
 from a2a_grpc.store.health import Health
+from a2a_grpc.store.packing import fill_page, pieces, unpack
 from a2a_grpc.store.sqlite.file import File, open_file
-from a2a_grpc.task.states import FINISHED
+from a2a_grpc.store.sqlite.reader import Reader
+from a2a_grpc.store.sqlite.sweep import START, sweep
+from a2a_grpc.store.sqlite.values import SMALL_DATA, event_rows, put_value, read_snapshot
+from a2a_grpc.store.sqlite.webhooks import SqliteWebhooks, put
+from a2a_grpc.store.sqlite.writer import Db, Writer
 
-logger = logging.getLogger("a2a_grpc")
-T = TypeVar("T")
-Db = sqlite3.Connection
-_ROW = "(SELECT row FROM tasks WHERE owner = ? AND id = ?)"
-_WEBHOOKS = "SELECT owner, tasks.id, w.id, generation, config, delivered FROM webhooks w JOIN tasks ON row = task"
+_PLACE = "SELECT row, version FROM tasks WHERE owner = ? AND id = ?"
+_CREATE = """
+INSERT INTO tasks (owner, id, context_id, state, updated, version, runner, notes) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+ON CONFLICT (owner, id) DO NOTHING
+"""
+_UPDATE = "UPDATE tasks SET state = ?, updated = ?, version = ?, runner = ?, notes = coalesce(?, notes) WHERE row = ?"
+_LOAD = f"""
+SELECT row, tasks.version, notes, snapshots.version, {SMALL_DATA}
+FROM tasks LEFT JOIN snapshots ON task = row AND ? WHERE owner = ? AND id = ?
+"""
+_SIZE = """
+SELECT coalesce(length(s.data), 0)
+    + (SELECT total(length(e.data)) FROM events e WHERE e.task = row AND e.version > coalesce(s.version, 0))
+FROM tasks LEFT JOIN snapshots s ON s.task = row WHERE owner = ? AND id = ?
+"""
 
 
-class SqliteStore:
+class SqliteStore(SqliteWebhooks):
     shared = False
 
     def __init__(self, file: File, health: Health) -> None:
-        writer, reader = file.writer, file.reader
-        self.health = health
-        self._files = file.handles
-        self._migrated = bool(reader.execute("SELECT 1 FROM format_1_contexts LIMIT 1").fetchall())
-        self._closed = False
-        self._writer = writer, ThreadPoolExecutor(1, "sqlite-writer")
-        self._reader = reader, ThreadPoolExecutor(1, "sqlite-reader")
-        self._writes: GroupCommit[Callable[[Db], Any]] = GroupCommit(
-            lambda jobs: self._transact(self._writer, "BEGIN IMMEDIATE", lambda db: [job(db) for job in jobs])
-        )
+        self._handles = file.handles
+        self._migrated = bool(file.reader.execute("SELECT 1 FROM format_1_contexts LIMIT 1").fetchall())
+        self._sweep_from = START
         # The file is locked, so whoever else is named as a runner or a sender has died.
-        self._run = secrets.randbits(62)
+        run = secrets.randbits(62)
+        super().__init__(Reader(file.reader), Writer(file.writer, file.disk, health), run)
 
     @classmethod
     async def open(cls, path: str, health: Health) -> Self:
         return cls(await asyncio.to_thread(open_file, path), health)
 
-    async def _transact(self, side: tuple[Db, ThreadPoolExecutor], begin: str, job: Callable[[Db], T]) -> T:
-        db, thread = side
-
-        def run() -> T:
-            db.execute(begin)
-            with db:
-                return job(db)
-
-        if self._closed:
-            raise UnavailableError("the server is shutting down")
-        try:
-            return await asyncio.get_running_loop().run_in_executor(thread, run)
-        except sqlite3.Error as error:
-            logger.error("the task store failed: %s", error)
-            raise UnavailableError(f"the task store failed: {error}") from None
-
-    async def _read(self, job: Callable[[Db], T]) -> T:
-        return await self._transact(self._reader, "BEGIN", job)
-
-    async def _select(self, sql: str, *values: object) -> list[Any]:
-        return await self._read(lambda db: db.execute(sql, values).fetchall())
-
-    def _write(self, job: Callable[[Db], T]) -> asyncio.Future[T]:
-        return self._writes.submit(job)
-
     def append(self, write: Write) -> asyncio.Future[bool]:
-        return self._writes.submit(partial(self._append, write))
+        return self._writer.write(partial(self._append, write), write.size)
 
     def _append(self, write: Write, db: Db) -> bool | Conflict:
-        version = write.after + len(write.events)
-        values = (
-            write.state,
-            write.updated,
-            version,
-            self._run if write.snapshot is None else None,
-            write.notes,
-        )
+        version = write.version
+        runner = self._run if write.running else None
+        values = write.state, write.updated, version, runner
         if write.after:
-            found = db.execute("SELECT row, version FROM tasks WHERE owner = ? AND id = ?", write.key).fetchone()
-            if not found or found[1] != write.after:
+            task, current = db.execute(_PLACE, write.key).fetchone() or (None, 0)
+            if current != write.after:
                 return Conflict()
-            row = found[0]
-            db.execute(
-                "UPDATE tasks SET state = ?, updated = ?, version = ?, runner = ?, notes = ? WHERE row = ?",
-                (*values, row),
-            )
+            db.execute(_UPDATE, (*values, write.notes, task))
         else:
-            cursor = db.execute(
-                "INSERT INTO tasks (owner, id, context_id, state, updated, version, runner, notes) "
-                "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (owner, id) DO NOTHING",
-                (*write.key, write.context_id, *values),
-            )
+            cursor = db.execute(_CREATE, (*write.key, write.context_id, *values, write.notes or b""))
             if not cursor.rowcount:
                 return Conflict()
-            row = cursor.lastrowid
+            task = cursor.lastrowid
+        assert task
         if write.snapshot is not None:
-            db.execute("REPLACE INTO snapshots VALUES (?, ?, ?)", (row, version, write.snapshot))
+            put_value(db, "snapshots", task, version, [write.snapshot])
         if not write.needs_log:
             return False
-        db.execute("INSERT INTO events VALUES (?, ?, ?)", (row, version, pack(write.events)))
+        put_value(db, "events", task, version, pieces(write.events))
         if write.webhook:
-            _put_webhook(write.webhook, db)
-        return db.execute("UPDATE webhooks SET owed = 1 WHERE task = ?", (row,)).rowcount > 0
+            put(db, write.webhook)
+        return db.execute("UPDATE webhooks SET owed = 1 WHERE task = ?", (task,)).rowcount > 0
 
     async def load(self, key: Key, after: int | None = None) -> Record | None:
         def job(db: Db) -> Record | None:
-            found = db.execute(
-                "SELECT row, tasks.version, notes, coalesce(?1, snapshots.version, 0), data FROM tasks "
-                "LEFT JOIN snapshots ON task = row AND ?1 IS NULL WHERE owner = ?2 AND id = ?3",
-                (after, *key),
-            ).fetchone()
+            found = db.execute(_LOAD, (after is None, *key)).fetchone()
             if not found:
                 return None
-            row, version, notes, base, snapshot = found
-            tail = "SELECT version, data FROM events WHERE task = ? AND version > ? ORDER BY version"
-            events = unpack(db.execute(tail, (row, base)), base) if base < version else []
-            return Record(snapshot, events, version, notes)
+            task, version, notes, snapshot_version, snapshot = found
+            if snapshot_version and snapshot is None:
+                snapshot = read_snapshot(db, task)
+            base = after or snapshot_version or 0
+            if base >= version:
+                return Record(snapshot, [], version, notes)
+            rows = (packed for _, _, packed in event_rows(db, task, base))
+            return Record(snapshot, unpack(rows, base, version), version, notes)
 
-        return await self._read(job)
+        return await self._reader.read(job)
+
+    async def read_log(self, key: Key, after: int, limit: int) -> Page:
+        def job(db: Db) -> Page:
+            task, latest = db.execute(_PLACE, key).fetchone() or (0, 0)
+            if latest <= after:
+                return Page([], after, latest, 0)
+            with closing(event_rows(db, task, after)) as rows:
+                return fill_page(rows, after, latest, limit)
+
+        return await self._reader.read(job)
+
+    async def size(self, key: Key) -> int:
+        rows = await self._reader.select(_SIZE, *key)
+        return int(rows[0][0]) if rows else 0
 
     async def find(self, query: Query) -> tuple[list[tuple[int, str]], int]:
         filters = {
@@ -144,96 +117,42 @@ class SqliteStore:
         values = [value for value in filters.values() if value is not None]
         # Without statistics, SQLite would as soon scan a state's million tasks as a context's few.
         table = "tasks INDEXED BY tasks_by_context" if query.context_id else "tasks"
-        count = f"count(*) FROM {table}" if query.context_id or query.since is not None else "total(n) FROM totals"
+        is_totalled = not query.context_id and query.since is None
+        count = "total(n) FROM totals" if is_totalled else f"count(*) FROM {table}"
 
         def job(db: Db) -> tuple[list[tuple[int, str]], int]:
             page = db.execute(
                 f"SELECT updated, id FROM {table} WHERE {where} AND (updated, id) < (?, ?) "
                 "ORDER BY updated DESC, id DESC LIMIT ?",
-                (*values, *(query.before or (2**63 - 1, "")), query.limit),
+                (*values, *(query.before or (NEVER, "")), query.limit),
             ).fetchall()
             return page, int(db.execute(f"SELECT {count} WHERE {where}", values).fetchone()[0])
 
-        return await self._read(job)
+        return await self._reader.read(job)
 
     async def context_predates_format_2(self, owner: str, context_id: str) -> bool:
         sql = "SELECT 1 FROM format_1_contexts WHERE owner = ? AND id = ?"
-        return self._migrated and bool(await self._select(sql, owner, context_id))
+        return self._migrated and bool(await self._reader.select(sql, owner, context_id))
 
     async def seize(self, key: Key) -> None:
         """There is no other process to take it from."""
 
     async def orphans(self, own: bool) -> list[tuple[Key, int]]:
+        # Two ranges of the index, so that our own running tasks are not even looked at unless they are wanted.
         select = "SELECT owner, id, version FROM tasks WHERE runner"
-        rows = await self._select(f"{select} < ?1 + ?2 UNION ALL {select} > ?1", self._run, own)
+        below = "<=" if own else "<"
+        rows = await self._reader.select(f"{select} {below} ?1 UNION ALL {select} > ?1", self._run)
         return [((owner, id), version) for owner, id, version in rows]
 
     def watch(self, versions: Callable[[], Mapping[Key, int]], changed: Callable[[Key], None]) -> None:
         """There is no other process to hear from."""
 
     async def purge(self, before: int) -> int:
-        sql = (
-            "DELETE FROM tasks WHERE row IN (SELECT row FROM totals CROSS JOIN tasks USING (owner, state) "
-            f"WHERE totals.state IN {tuple(FINISHED)} AND updated < ? "
-            "AND NOT EXISTS (SELECT 1 FROM webhooks WHERE task = row AND owed) LIMIT 1000)"
-        )
-        return await self._write(lambda db: db.execute(sql, (before,)).rowcount)
-
-    async def put_webhook(self, webhook: Webhook) -> None:
-        await self._write(partial(_put_webhook, webhook))
-
-    async def webhooks(self, key: Key) -> list[Webhook]:
-        rows = await self._select(f"{_WEBHOOKS} WHERE owner = ? AND tasks.id = ? ORDER BY w.id", *key)
-        return [_webhook(row) for row in rows]
-
-    async def delete_webhook(self, key: Key, id: str) -> None:
-        sql = f"DELETE FROM webhooks WHERE task = {_ROW} AND id = ?"
-        await self._write(lambda db: db.execute(sql, (*key, id)).rowcount)
-
-    async def claim_webhooks(self, limit: int) -> list[Webhook]:
-        free = f"{_WEBHOOKS} WHERE owed AND sender IS NOT ? LIMIT ?"
-
-        def job(db: Db) -> list[Webhook]:
-            webhooks = [_webhook(row) for row in db.execute(free, (self._run, limit)).fetchall()]
-            db.executemany(
-                f"UPDATE webhooks SET sender = ? WHERE task = {_ROW} AND id = ?",
-                [(self._run, *webhook.key, webhook.id) for webhook in webhooks],
-            )
-            return webhooks
-
-        return await self._write(job)
-
-    async def advance_webhook(self, webhook: Webhook, delivered: int, release: bool) -> Webhook | None:
-        name = *webhook.key, webhook.id
-
-        def job(db: Db) -> Webhook | None:
-            if not db.execute(
-                "UPDATE webhooks SET delivered = ?, sender = ?, "
-                "owed = ? < (SELECT version FROM tasks WHERE row = task) "
-                f"WHERE task = {_ROW} AND id = ? AND sender = ?",
-                (delivered, None if release else self._run, delivered, *name, self._run),
-            ).rowcount:
-                return None
-            return _webhook(db.execute(f"{_WEBHOOKS} WHERE owner = ? AND tasks.id = ? AND w.id = ?", name).fetchone())
-
-        return await self._write(job)
+        swept = await self._writer.delete(lambda db: sweep(db, self._sweep_from, before))
+        self._sweep_from = swept.resume
+        return swept.tasks
 
     async def close(self) -> None:
-        await self._writes.drain()
-        self._closed = True
-        for _, thread in (self._reader, self._writer):
-            thread.shutdown()
-        self._files.close()
-
-
-def _webhook(row: Any) -> Webhook:
-    return Webhook((row[0], row[1]), *row[2:])
-
-
-def _put_webhook(webhook: Webhook, db: Db) -> None:
-    db.execute(
-        "INSERT INTO webhooks (task, id, generation, config, delivered, owed, sender) "
-        "SELECT row, ?, ?, ?, ?, ? < version, NULL FROM tasks WHERE owner = ? AND id = ? "
-        "ON CONFLICT (task, id) DO UPDATE SET generation = excluded.generation, config = excluded.config",
-        (*webhook[1:], webhook.delivered, *webhook.key),
-    )
+        await self._writer.close()
+        self._reader.close()
+        self._handles.close()

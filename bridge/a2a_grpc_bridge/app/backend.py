@@ -34,8 +34,9 @@ async def open_engine(
 ) -> Engine:
     notifier = None
     if settings.webhooks:
-        secret = settings.webhook_secret and settings.webhook_secret.get_secret_value()
-        notifier = Webhooks(AddressPolicy(settings.webhook_allow), secret or None, settings.webhook_timeout)
+        secrets = settings.webhook_secret.get_secret_value() if settings.webhook_secret else None
+        policy = AddressPolicy(settings.webhook_allow)
+        notifier = Webhooks(policy, secrets, settings.webhook_timeout, settings.webhook_retry_for)
         notifier.on_attempt = lambda delivered: metrics.webhooks("delivered" if delivered else "failed").inc()
         stack.push_async_callback(notifier.close)
     store = await open_store(url, health)

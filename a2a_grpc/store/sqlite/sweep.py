@@ -1,0 +1,58 @@
+"""Retention on SQLite, in batches that each add little to the write-ahead log."""
+
+from contextlib import closing
+from typing import NamedTuple
+
+from a2a_grpc.limits import MIB
+from a2a_grpc.store.base import NEVER
+from a2a_grpc.store.sqlite.writer import Db
+
+_BATCH_SIZE = 2 * MIB
+_BATCH_TASKS = 200
+"""Deleting a task may change a page in each index."""
+_PAGE = 4096
+START = -NEVER
+# The states are written as the index has them.
+_EXPIRED = """
+SELECT row, updated FROM tasks INDEXED BY tasks_finished WHERE state IN (3, 4, 5, 7) AND updated >= ?1 AND updated < ?2
+AND NOT EXISTS (SELECT 1 FROM webhooks WHERE task = row AND owed AND (parked = 0 OR parked >= ?2))
+ORDER BY updated LIMIT ?3
+"""
+_SNAPSHOT = "SELECT version, length(data) FROM snapshots WHERE task = ?"
+_EVENTS = "SELECT version, length(data) FROM events WHERE task = ? ORDER BY version"
+
+
+class Swept(NamedTuple):
+    tasks: int
+    resume: int
+    """Where the next batch begins, so that tasks which have to stay are passed over only once in a sweep."""
+
+
+def sweep(db: Db, start: int, before: int) -> Swept:
+    expired = db.execute(_EXPIRED, (start, before, _BATCH_TASKS)).fetchall()
+    room = _BATCH_SIZE
+    for count, (task, updated) in enumerate(expired, 1):
+        room -= _delete(db, task, room)
+        if room <= 0 or count == _BATCH_TASKS:
+            return Swept(count, updated)
+    return Swept(len(expired), START)
+
+
+def _delete(db: Db, task: int, room: int) -> int:
+    """Deletes a task, or of a long one only early events that its snapshot stands for. Returns the cost."""
+    covered, size = db.execute(_SNAPSHOT, (task,)).fetchone() or (0, 0)
+    cost = 0
+    with closing(db.execute(_EVENTS, (task,))) as rows:
+        for version, length in rows:
+            cost += _cost(length)
+            if cost >= room and version <= covered:
+                rows.close()
+                db.execute("DELETE FROM events WHERE task = ? AND version <= ?", (task, version))
+                return cost
+    db.execute("DELETE FROM tasks WHERE row = ?", (task,))
+    return cost + _cost(size)
+
+
+def _cost(size: int) -> int:
+    """A value's first page is rewritten. The others are only read, which takes a little time."""
+    return min(size + 50, _PAGE) + size // 8
