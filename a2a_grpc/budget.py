@@ -3,7 +3,7 @@
 Whatever keeps a large value in memory across an `await` says so in a `Hold`, in the name of the caller for whom it
 does it. A hold counts every copy that it keeps.
 
-    with limits.budget.hold(account_of(call)) as hold:
+    with limits.budget.hold(account_of(call), Stage.REPLY) as hold:
         await hold.reserve(size)
         ...
 
@@ -11,18 +11,20 @@ does it. A hold counts every copy that it keeps.
   and streams bound how many there are.
 - **A caller's share** is half of what the other callers leave. No caller counts for more than half of the budget
   against the others, so one alone can never keep another waiting.
-- **One hold of each caller may pass the share.** So a value that is larger than the budget still gets through, by
-  itself, and of many holds that grow side by side, one can always finish and make room for the rest.
+- **In each `Stage`, one hold of each caller may pass the share.** So a value that is larger than the budget still gets
+  through, by itself; of many holds that grow side by side, one can always finish; and no reply waits for its request.
 - **Every wait is bounded**, and ends in `ResourceExhaustedError` with a time to retry. Waiting callers are served in
   rotation.
-- **Never wait in one hold while keeping another** for the same work: grow the first, or release it. A reply to work
-  that is done is not refused; it is `add`ed, and its caller's next large request waits for it.
+- **Work may wait in a later stage** than those in which it holds bytes, and never in a second hold of the same stage:
+  it grows the first. A reply to work that is done is not refused. It is `add`ed, and its caller's next work waits.
 - **Handing over.** Released bytes are offered to waiters only in the loop's next round. So one part may release a
   value, and the next take it up before it awaits, with nobody slipping in between.
 """
 
 import asyncio
+from collections import Counter
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Self
 
 from a2a_grpc.errors import ResourceExhaustedError, retry_info
@@ -32,6 +34,21 @@ WAIT_SECONDS = 30
 RETRY_SECONDS = 1
 # Bytes that are already in memory may wait for room up to this part of the budget, and half of that for one caller.
 _LOBBY_PART = 4
+
+
+class Stage(Enum):
+    """Where bytes are on their way through the server."""
+
+    REQUEST = auto()
+    """A caller's request. It is new work, so it passes the share only while all else of that caller's is within it."""
+    RECALL = auto()
+    """A stored task that a request brings into memory. It is new work too, but does not wait for requests."""
+    UPSTREAM = auto()
+    """What another agent has sent, before it joins a task."""
+    TASK = auto()
+    """A task that is in memory for a turn or a reader."""
+    REPLY = auto()
+    """What is on its way out: a reply, an event or a webhook's body."""
 
 
 def busy(limit: str, value: float, what: str, retry: float = RETRY_SECONDS) -> ResourceExhaustedError:
@@ -53,9 +70,20 @@ class _Account:
     held: int = 0
     in_lobby: int = 0
     """Bytes that wait for room, and are in memory meanwhile."""
-    senior: "Hold | None" = None
-    """The one hold that may pass the share."""
+    by_stage: Counter[Stage] = field(default_factory=Counter)
+    seniors: "dict[Stage, Hold]" = field(default_factory=dict)
+    """The holds that may pass the share."""
     waiters: dict[_Waiter, None] = field(default_factory=dict)
+
+    def ahead_of(self, hold: "Hold") -> int:
+        """The bytes that must be within the share before a hold may pass it."""
+        if hold.stage is Stage.REQUEST:
+            return self.held - hold.size
+        if hold.stage is Stage.RECALL:
+            return self.held - self.by_stage[Stage.REQUEST] - hold.size
+        if hold.stage is Stage.REPLY:
+            return self.by_stage[Stage.REPLY] - hold.size
+        return 0  # Work under way makes room only by going on.
 
 
 class Budget:
@@ -72,9 +100,9 @@ class Budget:
         """In the order in which they are served next."""
         self._offer_due = False
 
-    def hold(self, account: str) -> "Hold":
+    def hold(self, account: str, stage: Stage = Stage.REPLY) -> "Hold":
         """An empty hold. `account` is `guard.account_of(call)`, or another name for whom the work is done."""
-        return Hold(self, account)
+        return Hold(self, account, stage)
 
     def refusal(self) -> ResourceExhaustedError:
         return busy("max_buffered_bytes", self.size, "too many bytes are in flight")
@@ -98,25 +126,27 @@ class Budget:
         self._counted += min(account.held, self._half)
         self.held += size
         hold.size += size
-        if not hold.size and account.senior is hold:
-            account.senior = None
+        account.by_stage[hold.stage] += size
+        if hold.size < SMALL and account.seniors.get(hold.stage) is hold:
+            del account.seniors[hold.stage]
         self._tidy(hold.account)
         if size < 0 and self._waiting and not self._offer_due:
             self._offer_due = True
             asyncio.get_running_loop().call_soon(self._offer)
 
     def _try(self, hold: "Hold", size: int) -> bool:
-        account = self._account(hold.account)
-        left = self.size - self._counted + min(account.held, self._half)
-        wanted = account.held + size
-        if hold.size + size >= SMALL and wanted > left // 2:
-            rest_is_within_share = account.held - hold.size <= left // 2
-            may_lead = account.senior is hold or (account.senior is None and rest_is_within_share)
-            if not may_lead or min(wanted, self._half) > left:
-                self._tidy(hold.account)
-                return False
-            account.senior = hold
+        account = self._accounts.get(hold.account) or _Account()
+        left_by_others = self.size - self._counted + min(account.held, self._half)
+        share = left_by_others // 2
+        if hold.size + size < SMALL or account.held + size <= share:
+            self._change(hold, size)
+            return True
+        senior = account.seniors.get(hold.stage)
+        may_pass = senior is hold or (senior is None and account.ahead_of(hold) <= share)
+        if not may_pass or min(hold.size + size, self._half) > left_by_others:
+            return False
         self._change(hold, size)
+        self._accounts[hold.account].seniors[hold.stage] = hold
         return True
 
     def _offer(self) -> None:
@@ -165,11 +195,12 @@ class Budget:
 class Hold:
     """Bytes that one piece of work keeps. Leaving `with` releases them."""
 
-    __slots__ = ("_budget", "account", "size")
+    __slots__ = ("_budget", "account", "size", "stage")
 
-    def __init__(self, budget: Budget, account: str) -> None:
+    def __init__(self, budget: Budget, account: str, stage: Stage) -> None:
         self._budget = budget
         self.account = account
+        self.stage = stage
         self.size = 0
 
     def take(self, size: int) -> bool:
@@ -188,6 +219,10 @@ class Hold:
     def add(self, size: int) -> None:
         """Counts bytes that cannot be refused, whether or not there is room."""
         self._budget._change(self, size)
+
+    def resize(self, size: int) -> None:
+        """Replaces an estimate with the size that the bytes turned out to have."""
+        self._budget._change(self, size - self.size)
 
     def release(self, size: int | None = None) -> None:
         """Gives back some of the bytes, or all. The hold can be used again."""

@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
-from a2a_grpc.errors import PermissionDeniedError, ResourceExhaustedError, UnauthenticatedError
+from a2a_grpc.budget import busy
+from a2a_grpc.errors import PermissionDeniedError, UnauthenticatedError
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import (
     ANONYMOUS,
@@ -34,7 +34,8 @@ def account_of(call: Call) -> str:
 
 
 def require_scopes(caller: Caller, scopes: frozenset[str], purpose: str) -> None:
-    if missing := scopes.difference(caller.scopes):
+    missing = scopes.difference(caller.scopes)
+    if missing:
         raise PermissionDeniedError(f"{purpose} needs the scope {', '.join(sorted(missing))}")
 
 
@@ -60,7 +61,9 @@ class Guarded(Dispatcher):
         self._limits = limits
         self._authenticate = authenticate
         self._scopes = {name: needed for name, needed in (scopes or {}).items() if needed}
-        self._streams: Counter[str] = Counter()
+        self._streams: dict[str, int] = {}
+        self._open_calls: dict[str, int] = {}
+        self._max_open_calls = limits.max_open_calls
         self._calls: dict[str, int] = {}
         self._second = 0
 
@@ -72,11 +75,14 @@ class Guarded(Dispatcher):
     def _admit(self, operation: AnyOperation, request: Any, call: Call) -> str:
         who = account_of(call)
         # Fixed one-second windows need no state that outlives them.
-        if (second := int(time.monotonic())) != self._second:
-            self._second, self._calls = second, {}
-        calls = self._calls[who] = self._calls.get(who, 0) + 1
+        second = int(time.monotonic())
+        if second != self._second:
+            self._second = second
+            self._calls = {}
+        calls = self._calls.get(who, 0) + 1
+        self._calls[who] = calls
         if calls > self._limits.max_rate:
-            raise ResourceExhaustedError.past("max_rate", self._limits.max_rate, "too many calls in a second")
+            raise busy("max_rate", self._limits.max_rate, "too many calls in a second")
         if self._scopes:
             for step in _steps(operation, request):
                 require_scopes(call.caller, self._scopes.get(step.name, frozenset()), step.name)
@@ -86,33 +92,45 @@ class Guarded(Dispatcher):
     async def unary(self, operation: AnyOperation, request: Any, call: Call) -> Any:
         if self._authenticate:
             await self.identify(call)
-        self._admit(operation, request, call)
-        return await operation.on(self._service, request, call)
+        who = self._admit(operation, request, call)
+        already_open = self._open_calls.get(who, 0)
+        if already_open >= self._max_open_calls:
+            raise busy("open calls", self._max_open_calls, "too many calls are waiting for their replies")
+        self._open_calls[who] = already_open + 1
+        try:
+            return await operation.on(self._service, request, call)
+        finally:
+            _count_down(self._open_calls, who)
 
     async def stream(self, operation: AnyOperation, request: Any, call: Call) -> Stream:
         await self.identify(call)
         who = self._admit(operation, request, call)
-        if self._streams[who] >= self._limits.max_streams:
-            raise ResourceExhaustedError.past("max_streams", self._limits.max_streams, "too many open streams")
+        already_open = self._streams.get(who, 0)
+        if already_open >= self._limits.max_streams:
+            raise busy("max_streams", self._limits.max_streams, "too many open streams")
         events = operation.on(self._service, request, call)
         if call.caller.expires is not None:
             events = _until(call.caller.expires, events)
-        self._streams[who] += 1
+        self._streams[who] = already_open + 1
         try:
             async for event in events:
                 yield event
         finally:
-            self._streams[who] -= 1
-            if not self._streams[who]:
-                del self._streams[who]
+            _count_down(self._streams, who)
             await events.aclose()
+
+
+def _count_down(counts: dict[str, int], who: str) -> None:
+    left = counts.pop(who) - 1
+    if left:
+        counts[who] = left
 
 
 async def _until(expires: float, events: Stream) -> Stream:
     async with aclosing(events):
-        while (left := expires - time.time()) > 0:
+        while time.time() < expires:
             try:
-                async with asyncio.timeout(left):
+                async with asyncio.timeout(expires - time.time()):
                     event = await anext(events, None)
             except TimeoutError:
                 break

@@ -9,6 +9,9 @@ MIB = 1024 * 1024
 # Ids are indexed, and PostgreSQL's index rows end at 2,704 bytes.
 MAX_ID_BYTES = 1000
 MAX_WEBHOOKS = 100
+MAX_METADATA_SIZE = 64 * 1024
+# What a gRPC client takes unless it is told otherwise.
+STOCK_GRPC_MESSAGE_SIZE = 4 * MIB
 _LEAST_DEFAULT_BUDGET = 1024 * MIB
 
 
@@ -25,6 +28,8 @@ class Limits:
     max_rate: int = 50_000
     request_timeout: float = 60
     max_turns: int = 20_000
+    max_turns_per_caller: int | None = None
+    """By default a lone caller may have every turn, and one of several most of them."""
     max_queued_turns: int = 10_000
     turn_timeout: float = 3600
     budget: Budget = field(init=False, repr=False, compare=False)
@@ -34,6 +39,15 @@ class Limits:
         object.__setattr__(self, "budget", Budget(self.max_buffered_bytes or default))
 
     @property
+    def max_open_calls(self) -> int:
+        """One caller's calls that wait for their single reply: enough for all its turns, and a reader beside each."""
+        return self.max_turns + self.max_queued_turns + self.max_streams
+
+    @property
     def max_values(self) -> int:
+        return self.values_in(self.max_message_size)
+
+    @staticmethod
+    def values_in(message_size: int) -> int:
         """JSON values in a request. One may take two bytes to send, and takes hundreds to hold."""
-        return max(self.max_message_size // 64, 100_000)
+        return max(message_size // 64, 100_000)

@@ -1,7 +1,7 @@
 """What makes a request valid, whichever transport brought it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from google.protobuf.struct_pb2 import Struct, Value
@@ -26,7 +26,11 @@ def _id(value: str, path: str, required: bool = True) -> None:
         raise _invalid(path, f"is too long: the limit is {MAX_ID_BYTES} bytes")
 
 
-def _too_many_values(limits: Limits) -> ResourceExhaustedError:
+def too_many_parts(limits: Limits) -> ResourceExhaustedError:
+    return ResourceExhaustedError.past("max_parts", limits.max_parts, "message.parts has too many parts")
+
+
+def too_many_values(limits: Limits) -> ResourceExhaustedError:
     what = "the message holds too many JSON values; send large data as a file"
     return ResourceExhaustedError.past("values", limits.max_values, what)
 
@@ -35,24 +39,19 @@ def check_body(body: bytes, limits: Limits) -> None:
     """Counts the values in JSON text, so that a body with too many is refused before it is parsed."""
     most = limits.max_values
     if len(body) > most and sum(map(body.count, b",[{")) > most and re.match(_VALUES % (most + 1), body):
-        raise _too_many_values(limits)
+        raise too_many_values(limits)
 
 
 def _json(fields: dict[str, Struct | Value], limits: Limits) -> None:
     """Checks all the free-form data in a request, which is given by path."""
-    pending, room = list(fields.values()), limits.max_values
-    if sum(data.ByteSize() for data in pending) > room:
-        while pending:
-            data = pending.pop()
-            members = data.fields if isinstance(data, Struct) else data.list_value.values or data.struct_value.fields
-            if (room := room - len(members)) < 0:
-                raise _too_many_values(limits)
-            pending += members.values() if isinstance(members, Mapping) else members
+    room: float = limits.max_values
     for path, data in fields.items():
         try:
-            check_json(data)
+            room = check_json(data, room)
         except FieldError as error:
             raise _invalid(error.within(path).path, error.problem) from None
+        if room < 0:
+            raise too_many_values(limits)
 
 
 def _history_length(owner: Any, path: str = "") -> None:
@@ -89,8 +88,9 @@ def _send(request: t.SendMessageRequest, limits: Limits) -> None:
     if not parts:
         raise _invalid("message.parts", "needs at least one part")
     if len(parts) > limits.max_parts:
-        raise ResourceExhaustedError.past("max_parts", limits.max_parts, "message.parts has too many parts")
-    if references := message.reference_task_ids:
+        raise too_many_parts(limits)
+    references = message.reference_task_ids
+    if references:
         if len(references) > limits.max_parts:  # Each costs a read of the store.
             raise ResourceExhaustedError.past("max_parts", limits.max_parts, "message.referenceTaskIds is too long")
         for index, id in enumerate(references):

@@ -138,28 +138,36 @@ def read_value(value: Value) -> Any:
     return value.bool_value if kind == "bool_value" else None
 
 
-def check_json(data: Struct | Value, depth: int = 1) -> None:
-    """Refuses what protobuf can hold but JSON, or a task wrapped around it, cannot."""
-    members: Any
-    if isinstance(data, Struct):
-        members = data.fields.items()
-    else:
+def check_json(data: Struct | Value, room: float = math.inf, depth: int = 1) -> float:
+    """Refuses what protobuf can hold but JSON, or a task wrapped around it, cannot.
+
+    Returns what is left of `room`, a number of values. It stops as soon as that is below zero.
+    """
+    if not isinstance(data, Struct):
         kind = data.WhichOneof("kind")
-        if kind == "struct_value":
-            members = data.struct_value.fields.items()
-        elif kind == "list_value":
-            members = enumerate(data.list_value.values)
-        elif kind == "number_value" and not math.isfinite(data.number_value):
+        if kind == "list_value":
+            values = data.list_value.values
+            return _check_members(enumerate(values), room - len(values), depth)
+        if kind == "number_value" and not math.isfinite(data.number_value):
             raise FieldError(f"{data.number_value} is not a JSON number")
-        else:
-            return
+        if kind != "struct_value":
+            return room
+        data = data.struct_value
+    fields = data.fields
+    return _check_members(fields.items(), room - len(fields), depth)
+
+
+def _check_members(members: Iterable[tuple[str | int, Value]], room: float, depth: int) -> float:
     if depth > MAX_NESTING:
         raise FieldError(TOO_DEEP)
     for step, item in members:
+        if room < 0:
+            break
         try:
-            check_json(item, depth + 1)
+            room = check_json(item, room, depth + 1)
         except FieldError as error:
             raise error.within(step) from None
+    return room
 
 
 def fill_part(part: t.Part, content: object, exact: bool = False) -> None:
@@ -172,8 +180,8 @@ def fill_part(part: t.Part, content: object, exact: bool = False) -> None:
         part.CopyFrom(content)
     elif isinstance(content, bytes | bytearray | memoryview):
         part.raw = bytes(content)
-    elif dump := getattr(content, "model_dump", None):
-        fill_value(part.data, dump(mode="json", by_alias=True), exact)
+    elif hasattr(content, "model_dump"):
+        fill_value(part.data, content.model_dump(mode="json", by_alias=True), exact)
     else:
         fill_value(part.data, content, exact)
 

@@ -4,31 +4,34 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import count, islice
 
 from google.protobuf.empty_pb2 import Empty
 
 from a2a_grpc import types as t
+from a2a_grpc.budget import SMALL
 from a2a_grpc.engine.agent import Agent
-from a2a_grpc.engine.intake import Intake, key_of
+from a2a_grpc.engine.intake import Intake, Send, key_of
 from a2a_grpc.engine.log import Logs, TaskLog
 from a2a_grpc.engine.outbox import Notifier, Outbox
-from a2a_grpc.engine.reading import Reader
+from a2a_grpc.engine.reading import Reader, copy_task
+from a2a_grpc.engine.run import Run
 from a2a_grpc.engine.runner import Replied, Runner
-from a2a_grpc.engine.turn import run_of
 from a2a_grpc.errors import (
     A2AError,
     UnavailableError,
 )
+from a2a_grpc.guard import account_of
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call, PushConfig, Stream
 from a2a_grpc.store.base import Conflict, Store
-from a2a_grpc.task.events import cut_history
 from a2a_grpc.task.states import FINISHED, RUNNING, STOPPED, State, check_subscribable
 
 logger = logging.getLogger("a2a_grpc")
 _TICK = 1.0
+_TICKS_BETWEEN_OWN_CHECKS = 60
+_ADOPTED_AT_ONCE = 100
 
 
 class Engine:
@@ -45,6 +48,7 @@ class Engine:
         on_outcome: Callable[[State, float | None], None] = lambda state, seconds: None,
     ) -> None:
         self._agent = agent
+        self._budget = limits.budget
         self._retention = retention
         self._logs = Logs(store, on_outcome)
         self._runner = Runner(self._logs, limits)
@@ -56,55 +60,73 @@ class Engine:
 
     async def send_message(self, request: t.SendMessageRequest, call: Call) -> t.SendMessageResponse:
         self._agent.admit(call, request.message)
-        configuration, response = request.configuration, t.SendMessageResponse()
+        send = await self._intake.prepare(request, call)
+        configuration = request.configuration
+        response = t.SendMessageResponse()
         try:
-            log, turn, task, _ = await self._intake.begin(request, call, configuration.return_immediately)
-            if task is None:
-                task = await self._stopped(log)
-                reply = run_of(turn).reply if turn else None
-                if reply and task.status.state == t.TASK_STATE_COMPLETED:
-                    return t.SendMessageResponse(message=reply)
+            if configuration.return_immediately:
+                await self._begin_and_show(send, response.task)
+                return response
+            log, run = await self._begin(send)
+            await self._show_when_stopped(log, send, response.task)
         except Replied as replied:
             return t.SendMessageResponse(message=replied.message)
-        response.task.CopyFrom(task)
-        cut_history(response.task, configuration)
+        if run and run.reply and response.task.status.state == t.TASK_STATE_COMPLETED:
+            return t.SendMessageResponse(message=run.reply)
         return response
 
     async def send_streaming_message(self, request: t.SendMessageRequest, call: Call) -> Stream:
         self._agent.admit(call, request.message, streaming=True)
+        send = await self._intake.prepare(request, call)
+        event = t.StreamResponse()
         try:
-            log, _, task, version = await self._intake.begin(request, call, True)
+            log, version = await self._begin_and_show(send, event.task)
         except Replied as replied:
-            yield t.StreamResponse(message=replied.message)
-            return
-        assert task
-        yield t.StreamResponse(task=cut_history(task, request.configuration))
-        if task.status.state in RUNNING:
-            async with aclosing(self._logs.follow(log, version, STOPPED)) as events:
-                async for event in events:
+            event.message.CopyFrom(replied.message)
+        else:
+            if event.task.status.state in RUNNING:
+                log.footprint.enter(self._budget, send.account, log.size)
+                try:
                     yield event
+                    async with aclosing(self._logs.follow(log, version, STOPPED)) as events:
+                        async for event in events:
+                            yield event
+                finally:
+                    log.footprint.leave()
+                return
+        yield event
 
     async def subscribe_to_task(self, request: t.SubscribeToTaskRequest, call: Call) -> Stream:
         self._agent.admit(call, streaming=True)
-        log, task, version = await self._logs.snapshot(key_of(request.tenant, call, request.id))
-        check_subscribable(task.status.state)
-        yield t.StreamResponse(task=task)
-        async with aclosing(self._logs.follow(log, version, FINISHED)) as events:
-            async for event in events:
-                yield event
+        account = account_of(call)
+        log, event, version = await self._reader.subscribe(key_of(request.tenant, call, request.id), account)
+        log.footprint.enter(self._budget, account, log.size)
+        try:
+            check_subscribable(event.task.status.state)
+            yield event
+            async with aclosing(self._logs.follow(log, version, FINISHED)) as events:
+                async for event in events:
+                    yield event
+        finally:
+            log.footprint.leave()
 
     async def get_task(self, request: t.GetTaskRequest, call: Call) -> t.Task:
-        _, task, _ = await self._logs.snapshot(key_of(request.tenant, call, request.id))
-        return cut_history(task, request)
+        return await self._reader.get(key_of(request.tenant, call, request.id), account_of(call), request)
 
     async def list_tasks(self, request: t.ListTasksRequest, call: Call) -> t.ListTasksResponse:
-        return await self._reader.page(key_of(request.tenant, call, "")[0], request)
+        owner, _ = key_of(request.tenant, call, "")
+        return await self._reader.page(owner, account_of(call), request, grpc=call.transport == "grpc")
 
     async def cancel_task(self, request: t.CancelTaskRequest, call: Call) -> t.Task:
-        log = await self._runner.cancel(key_of(request.tenant, call, request.id))
+        key = key_of(request.tenant, call, request.id)
+        log = await self._runner.cancel(key)
         task = log.fold.copy()
         await self._agent.canceled(task, log.notes, request, call)
-        return task
+        if log.size < SMALL:
+            return task
+        # A cancel makes room, so it never waits for any. Its large reply does.
+        del log, task
+        return await self._reader.get(key, account_of(call), t.GetTaskRequest(), patient=True)
 
     async def create_task_push_notification_config(self, request: PushConfig, call: Call) -> PushConfig:
         return await self._intake.outbox().create(key_of(request.tenant, call, request.task_id), request, call)
@@ -128,15 +150,52 @@ class Engine:
     async def get_extended_agent_card(self, request: t.GetExtendedAgentCardRequest, call: Call) -> t.AgentCard:
         return await self._agent.extended(request, call)
 
-    async def _stopped(self, log: TaskLog) -> t.Task:
-        """The task once its turn is over and stored. It may be the log's own, so it is for copying at once."""
+    async def _begin(self, send: Send) -> tuple[TaskLog, Run | None]:
         while True:
+            log, run = await self._intake.begin(send)
+            if not send.is_named:
+                return log, run
+            with suppress(Conflict):
+                await log.reach(log.version)
+                return log, run
+
+    async def _begin_and_show(self, send: Send, task: t.Task) -> tuple[TaskLog, int]:
+        """Fills `task` with the task as the turn begins. Returns its log and version once that much is stored."""
+        while True:
+            log, run = await self._intake.begin(send)
+            log.footprint.enter(self._budget, send.account, log.size)
+            try:
+                # A new turn has waited for room already. A repeat can ask for a running task again and again.
+                if run is None and log.size >= SMALL:
+                    await self._reader.room_for_reply(log, send.account)
+                version = log.version
+                copy_task(log, task, send.request.configuration)
+                await log.reach(version)
+                return log, version
+            except Conflict:
+                task.Clear()
+            finally:
+                log.footprint.leave()
+
+    async def _show_when_stopped(self, log: TaskLog, send: Send, task: t.Task) -> None:
+        """Fills `task` with the task once its turn is over and stored."""
+        while True:
+            log.footprint.enter(self._budget, send.account, log.size)
             try:
                 while log.fold.state in RUNNING:
                     await log.changed()
-                return log.fold.task if log.visible == log.version else (await log.snapshot())[0]
+                if log.size >= SMALL:
+                    await log.reach(log.version)
+                    await self._reader.room_for_reply(log, send.account)
+                    log.forget_events()
+                if log.fold.state not in RUNNING:  # Another call may have answered it meanwhile.
+                    copy_task(log, task, send.request.configuration)
+                    return await log.reach(log.version)
             except Conflict:
-                log = await self._logs.open(log.key)
+                task.Clear()
+            finally:
+                log.footprint.leave()
+            log = await self._logs.open(log.key)
 
     async def _watch_turns(self, tick: int) -> None:
         self._runner.fail_overdue()
@@ -146,13 +205,14 @@ class Engine:
     async def _adopt_orphans(self, tick: int) -> None:
         logs = self._logs
         # A write that was given up for lost may yet land, so our own tasks are also looked at now and then.
-        own, logs.stranded = logs.stranded or not tick % 60, False
+        own = logs.stranded or tick % _TICKS_BETWEEN_OWN_CHECKS == 0
+        logs.stranded = False
         try:
             orphans = dict(await logs.store.orphans(False) if logs.store.shared else ())
             if own:
                 orphans |= {key: version for key, version in await logs.store.orphans(True) if not logs.runs(key)}
             pending = iter(orphans.items())
-            while some := list(islice(pending, 100)):
+            while some := list(islice(pending, _ADOPTED_AT_ONCE)):
                 await asyncio.gather(*(self._intake.adopt(key, version) for key, version in some))
         except A2AError:
             logs.stranded |= own

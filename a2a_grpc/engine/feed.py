@@ -4,31 +4,59 @@ import asyncio
 import copy
 
 from a2a_grpc import types as t
+from a2a_grpc.budget import SMALL
+from a2a_grpc.engine.footprint import Footprint
 from a2a_grpc.service import Stream
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import State
+
+_EVENTS_IN_A_ROW = 256
 
 
 class Feed:
     """An append-only log. A reader is only a position in it, so a slow one costs nothing and misses nothing.
 
     `fold` includes every event up to `version`; readers are shown only those up to `visible`.
+    Readers at one position share a large event, so nobody may change what is yielded.
     """
 
     def __init__(self) -> None:
         self.fold = Fold(t.Task())
         self.events: list[bytes] = []
         """The latest events, ending at `version`."""
-        self.version = self.visible = self.size = 0
+        self.version = 0
+        self.visible = 0
+        self.size = 0
+        self.footprint = Footprint()
         self.error: Exception | None = None
         """Why no more events will become visible."""
         self._waiters: set[asyncio.Future[None]] = set()
+        self._followers = 0
+        self._opening: tuple[int, t.StreamResponse] | None = None
+        self._parsed: tuple[int, t.StreamResponse] | None = None
+        """The large event that was read last, and its version."""
 
     def add(self, event: t.StreamResponse, data: bytes) -> None:
         self.fold.apply(event)
+        self._record(data)
+
+    def begin(self, data: bytes) -> None:
+        """Adds the first event, which is a whole task. It becomes the fold without being copied."""
+        self.fold = Fold(t.StreamResponse.FromString(data).task)
+        self._record(data)
+
+    def _record(self, data: bytes) -> None:
         self.events.append(data)
         self.version += 1
         self.size += len(data)
+        self._opening = None
+        if self.size > self.footprint.covered:
+            self.footprint.cover(self.size)
+
+    def forget_events(self) -> None:
+        """Frees the events, if they are all visible and the one who asks is the only user."""
+        if self.footprint.users == 1 and not self._followers and self.visible == self.version:
+            self.events.clear()
 
     def show(self, version: int) -> None:
         self.visible = version
@@ -37,7 +65,7 @@ class Feed:
                 waiter.set_result(None)
 
     def close(self, error: Exception) -> None:
-        self.error = self.error or error
+        self.error = self.error or copy.copy(error)  # A copy has no traceback, whose frames would hold this feed.
         self.show(self.visible)
 
     async def changed(self) -> None:
@@ -56,22 +84,47 @@ class Feed:
 
     async def snapshot(self) -> tuple[t.Task, int]:
         """The task as it is now and its version, returned once all of it is visible."""
-        task, version = self.fold.copy(), self.version
+        task = self.fold.copy()
+        version = self.version
         await self.reach(version)
         return task, version
 
+    @property
+    def has_opening(self) -> bool:
+        return self._opening is not None and self._opening[0] == self.version
+
+    def opening(self) -> t.StreamResponse:
+        """The task as it is now, as the first event of a stream."""
+        if self._opening and self.has_opening:
+            return self._opening[1]
+        event = t.StreamResponse()
+        event.task.CopyFrom(self.fold.task)
+        if self.size >= SMALL:
+            self._opening = (self.version, event)
+        return event
+
+    def _large_event(self, version: int, data: bytes) -> t.StreamResponse:
+        if self._parsed is None or self._parsed[0] != version:
+            self._parsed = (version, t.StreamResponse.FromString(data))
+        return self._parsed[1]
+
     async def follow(self, version: int, until: frozenset[State]) -> Stream:
         """Yields the updates after a version, through the first status that is in `until`."""
-        while True:
-            while version >= self.visible:
-                await self.changed()
-            event = t.StreamResponse.FromString(self.events[version - self.version])
-            version += 1
-            kind = event.WhichOneof("payload")
-            # A caller's later message is logged for the history, but has no place in a task's stream.
-            if kind != "message":
-                yield event
-                if kind == "status_update" and event.status_update.status.state in until:
-                    return
-            if not version % 256:
-                await asyncio.sleep(0)  # A reader far behind may never have to wait.
+        self._followers += 1
+        try:
+            while True:
+                while version >= self.visible:
+                    await self.changed()
+                data = self.events[version - self.version]
+                version += 1
+                event = t.StreamResponse.FromString(data) if len(data) < SMALL else self._large_event(version, data)
+                kind = event.WhichOneof("payload")
+                # A caller's later message is logged for the history, but has no place in a task's stream.
+                if kind != "message":
+                    yield event
+                    if kind == "status_update" and event.status_update.status.state in until:
+                        return
+                if not version % _EVENTS_IN_A_ROW:
+                    await asyncio.sleep(0)  # A reader far behind may never have to wait.
+        finally:
+            self._followers -= 1

@@ -1,7 +1,7 @@
 """Decides what a send is (a new task, an answer, or a repeat) and begins its turn."""
 
 import uuid
-from contextlib import suppress
+from dataclasses import dataclass
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Agent
@@ -16,16 +16,42 @@ from a2a_grpc.errors import (
     PushNotificationNotSupportedError,
     TaskNotFoundError,
 )
+from a2a_grpc.guard import account_of
 from a2a_grpc.service import Call
-from a2a_grpc.store.base import Conflict, Key, Webhook
+from a2a_grpc.store.base import Key, Webhook
 from a2a_grpc.task.events import stamp, status_event
 from a2a_grpc.task.states import RUNNING, check_answerable
 from a2a_grpc.values import digest, new_id
+from a2a_grpc.weight import weigh
+
+_WEBHOOK_FIELD = "configuration.taskPushNotificationConfig."
+# The tags of `StreamResponse.task` and `Task.history`.
+_TASK_TAG = b"\x0a"
+_HISTORY_TAG = b"\x2a"
 
 
 def key_of(tenant: str, call: Call, task_id: str) -> Key:
     caller = call.caller
-    return digest(tenant, caller.scheme, caller.name) if tenant or caller.name else "", task_id
+    owner = digest(tenant, caller.scheme, caller.name) if tenant or caller.name else ""
+    return owner, task_id
+
+
+@dataclass(slots=True)
+class Send:
+    """A send, with what is worked out about it once, however often a conflict makes it begin again."""
+
+    request: t.SendMessageRequest
+    call: Call
+    account: str
+    key: Key
+    is_named: bool
+    """Its task's id does not come from us, so the store may have it, or another process be making it."""
+    is_answer: bool
+    context_id: str
+    """As the caller gave it."""
+    idempotency_key: str
+    weight: int
+    webhook: Webhook | None = None
 
 
 class Intake:
@@ -41,79 +67,81 @@ class Intake:
             raise PushNotificationNotSupportedError("this agent sends no webhooks")
         return self._outbox
 
-    async def begin(
-        self, request: t.SendMessageRequest, call: Call, snapshot: bool
-    ) -> tuple[TaskLog, Turn | None, t.Task | None, int]:
-        """Returns the log, the turn unless the send is a repeat, and if asked, the task as the turn begins."""
+    async def prepare(self, request: t.SendMessageRequest, call: Call) -> Send:
         message = request.message
-        answering, context_id = message.task_id, message.context_id
-        key = key_of(request.tenant, call, "")
-        repeat = call.headers.get("idempotency-key")
-        repeat = repeat and digest(key[0], repeat)
-        # An id made from the key lets the store's one rule, that a task is created once, find repeats.
-        named = answering or call.new_task_id or (repeat and str(uuid.UUID(repeat, version=4)))
-        key = key[0], named or new_id()
-        webhook = None
+        answered = message.task_id
+        owner, _ = key_of(request.tenant, call, "")
+        task_id = answered or call.new_task_id
+        idempotency_key = call.headers.get("idempotency-key", "")
+        if idempotency_key:
+            idempotency_key = digest(owner, idempotency_key)
+            # An id made from the key lets the store's one rule, that a task is created once, find repeats.
+            task_id = task_id or str(uuid.UUID(idempotency_key, version=4))
+        send = Send(
+            request,
+            call,
+            account_of(call),
+            (owner, task_id or new_id()),
+            bool(task_id),
+            bool(answered),
+            message.context_id,
+            idempotency_key,
+            weigh(request.SerializeToString(), t.SendMessageRequest),
+        )
         if request.configuration.HasField("task_push_notification_config"):
-            config, field = (
-                request.configuration.task_push_notification_config,
-                "configuration.taskPushNotificationConfig.",
-            )
-            webhook = await self.outbox().prepare(key, config, call, field)
-        while True:
-            log = await self._logs.find(key) if named else self._logs.new(key)
-            message.context_id, turn = context_id, None
-            if not log.version:
-                if answering:
-                    raise TaskNotFoundError.of(answering)
-                turn = self._create(log, request, call, webhook, contested=bool(named))
-            elif answering and not _is_repeat(log, message, repeat):
-                turn = self._continue(log, request, call, webhook)
-                if repeat:
-                    log.notes[repeat] = ""
-            with suppress(Conflict):
-                if snapshot:
-                    return log, turn, *await log.snapshot()
-                if named:
-                    await log.reach(log.version)
-                return log, turn, None, 0
+            config = request.configuration.task_push_notification_config
+            send.webhook = await self.outbox().prepare(send.key, config, call, _WEBHOOK_FIELD)
+        return send
 
-    def _create(
-        self,
-        log: TaskLog,
-        request: t.SendMessageRequest,
-        call: Call,
-        webhook: Webhook | None,
-        contested: bool,
-    ) -> Turn:
-        self._runner.check_room()
-        message, event = request.message, t.StreamResponse()
-        task = event.task
-        task.id = message.task_id = log.key[1]
-        task.context_id = message.context_id = message.context_id or new_id()
-        task.history.append(message)
-        task.status.state = t.TASK_STATE_SUBMITTED
-        stamp(task.status)
-        data = event.SerializeToString()
+    async def begin(self, send: Send) -> tuple[TaskLog, Run | None]:
+        """Returns the log, and the turn unless the send is a repeat. If its write loses a conflict, begin again."""
+        if send.is_named:
+            log = await self._reader.recall(send.key, send.account)
+        else:
+            log = self._logs.new(send.key)
+        message = send.request.message
+        message.context_id = send.context_id
+        if not log.version:
+            if send.is_answer:
+                raise TaskNotFoundError.of(send.key[1])
+            return log, self._create(log, send)
+        if send.is_answer and not _is_repeat(log, message, send.idempotency_key):
+            return log, self._continue(log, send)
+        return log, None
+
+    def _create(self, log: TaskLog, send: Send) -> Run:
+        self._runner.check_room(send.account)
+        message = send.request.message
+        message.task_id = log.key[1]
+        message.context_id = send.context_id or new_id()
+        data = _first_event(message)
         check_size(log, len(data), self._reader.max_task_size)
-        log.add(event, data)
-        log.webhook = webhook
-        turn = Turn(Run(self._reader, log, may_reply=not contested), request, call)
-        self._runner.start(turn, self._agent.executor, contested=contested, lazy=self._agent.lazy_task)
-        return turn
+        log.begin(data)
+        log.webhook = send.webhook
+        run = Run(self._reader, log, send.account, may_reply=not send.is_named)
+        turn = Turn(run, send.request, send.call)
+        agent = self._agent
+        self._runner.start(turn, agent.executor, contested=send.is_named, lazy=agent.lazy_task, weight=send.weight)
+        return run
 
-    def _continue(self, log: TaskLog, request: t.SendMessageRequest, call: Call, webhook: Webhook | None) -> Turn:
-        task, message = log.fold.task, request.message
+    def _continue(self, log: TaskLog, send: Send) -> Run:
+        task = log.fold.task
+        message = send.request.message
         check_answerable(task, message)
         check_size(log, message.ByteSize(), self._reader.max_task_size)
-        self._runner.check_room()
+        self._runner.check_room(send.account)
         message.context_id = task.context_id
-        log.webhook = webhook and webhook._replace(delivered=log.version)
-        log.append(t.StreamResponse(message=message))
+        log.webhook = send.webhook and send.webhook._replace(delivered=log.version)
+        event = t.StreamResponse()
+        event.message.CopyFrom(message)
+        log.append(event)
         log.append(status_event(task, t.TASK_STATE_WORKING))
-        turn = Turn(Run(self._reader, log), request, call)
-        self._runner.start(turn, self._agent.executor, contested=True)
-        return turn
+        if send.idempotency_key:
+            log.notes[send.idempotency_key] = ""
+        run = Run(self._reader, log, send.account)
+        turn = Turn(run, send.request, send.call)
+        self._runner.start(turn, self._agent.executor, contested=True, weight=send.weight)
+        return run
 
     async def adopt(self, key: Key, version: int) -> None:
         """Takes on a running task that nothing runs any more: resumes it if the agent can, else fails it."""
@@ -123,16 +151,39 @@ class Intake:
             return  # It is damaged, and is left as it is.
         if log.version != version or log.fold.state not in RUNNING:
             return
-        if resume := self._agent.resumer(log.notes):
+        resume = self._agent.resumer(log.notes)
+        if resume:
             task = log.fold.task
             log.append(status_event(task, t.TASK_STATE_WORKING))
             request = t.SendMessageRequest(message=t.Message(task_id=task.id, context_id=task.context_id))
-            self._runner.start(Turn(Run(self._reader, log), request, Call()), resume, contested=True)
+            run = Run(self._reader, log, f"resumed {key[0]}")
+            self._runner.start(Turn(run, request, Call()), resume, contested=True)
         else:
             self._runner.fail(log, "The server that was running the task stopped, or could not store its progress.")
 
 
-def _is_repeat(log: TaskLog, message: t.Message, idempotency_key: str | None) -> bool:
-    return idempotency_key in log.notes or any(
-        earlier.message_id == message.message_id and earlier.parts == message.parts for earlier in log.fold.task.history
-    )
+def _length(size: int) -> bytes:
+    """A size as protobuf writes it, seven bits at a time."""
+    encoded = bytearray()
+    while size >= 0x80:
+        encoded.append(size & 0x7F | 0x80)
+        size >>= 7
+    encoded.append(size)
+    return bytes(encoded)
+
+
+def _first_event(message: t.Message) -> bytes:
+    """A new task with its message. It is joined from bytes, since to build it would copy a large file twice more."""
+    task = t.Task(id=message.task_id, context_id=message.context_id)
+    task.status.state = t.TASK_STATE_SUBMITTED
+    stamp(task.status)
+    body = message.SerializeToString()
+    head = task.SerializeToString() + _HISTORY_TAG + _length(len(body))
+    return b"".join((_TASK_TAG, _length(len(head) + len(body)), head, body))
+
+
+def _is_repeat(log: TaskLog, message: t.Message, idempotency_key: str) -> bool:
+    if idempotency_key and idempotency_key in log.notes:
+        return True
+    id = message.message_id
+    return any(earlier.message_id == id and earlier.parts == message.parts for earlier in log.fold.task.history)

@@ -4,12 +4,16 @@
 """
 
 import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from a2a_grpc import types as t
+from a2a_grpc.budget import SMALL
 from a2a_grpc.engine.log import TaskLog
 from a2a_grpc.engine.reading import Reader
-from a2a_grpc.errors import ResourceExhaustedError
+from a2a_grpc.errors import InternalError, ResourceExhaustedError, TaskNotFoundError
+from a2a_grpc.store.base import Query
 from a2a_grpc.task.events import status_event
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import FINISHED, WAITING, State, check_move
@@ -30,15 +34,22 @@ def check_size(log: TaskLog, more: int, limit: int) -> None:
 
 
 class Run:
-    def __init__(self, reader: Reader, log: TaskLog, *, may_reply: bool = False) -> None:
+    def __init__(self, reader: Reader, log: TaskLog, account: str, *, may_reply: bool = False) -> None:
         self.reader = reader
         self.log = log
+        self.account = account
+        """Whom the turn counts against."""
         self.runner: asyncio.Task[None] | None = None
         self.ending: Ending | None = None
         """Takes effect when the executor returns."""
         self.reply: t.Message | None = None
         """Answers the call in place of a task, if none has been stored by then."""
         self.may_reply = may_reply
+        self._beside = 0
+        """What the turn keeps beside the log: its request, and other tasks that it has read."""
+        self._largest_read = 0
+        self._in_order: asyncio.Lock | None = None
+        """Once a write has had to ask for room, so that a smaller one cannot overtake it."""
 
     @property
     def fold(self) -> Fold:
@@ -64,10 +75,61 @@ class Run:
         """False once a cancel, the watchdog or a later turn has taken the task away."""
         return self.log.runner is self.runner
 
+    def enter(self, request_weight: int) -> None:
+        """Begins to count what the turn keeps in memory."""
+        footprint = self.log.footprint
+        footprint.enter(self.reader.budget, self.account, self.log.size)
+        if request_weight >= SMALL:
+            self._beside = request_weight
+            footprint.keep_beside(request_weight)
+
+    def leave(self) -> None:
+        if self._beside:
+            self.log.footprint.drop_beside(self._beside)
+        self.log.footprint.leave()
+
     async def notes_of(self, task_id: str) -> dict[str, str]:
         """The notes of another of this owner's tasks; none if there is no such task."""
         other = await self.log.logs.find((self.owner, task_id))
         return other.notes
+
+    async def read_all(self, ids: Iterable[str]) -> list[t.Task]:
+        """Those of this owner's tasks that exist."""
+        tasks, whole = await self._read(ids)
+        if not whole:
+            what = "the referenced tasks are too large to be read together"
+            raise ResourceExhaustedError.past("max_buffered_bytes", self.reader.budget.size, what)
+        return tasks
+
+    async def read_context(self, limit: int) -> list[t.Task]:
+        """The latest other tasks in this context, newest first, as far as they can be read together."""
+        positions, _ = await self.log.logs.store.find(Query(self.owner, limit + 1, self.fold.context_id))
+        others = [id for _, id in positions if id != self.fold.task_id]
+        tasks, _ = await self._read(others[:limit])
+        return tasks
+
+    async def _read(self, ids: Iterable[str]) -> tuple[list[t.Task], bool]:
+        """Reads tasks, up to one caller's share of the budget. Also returns whether that was all of them."""
+        tasks: list[t.Task] = []
+        total = 0
+        for id in ids:
+            with suppress(TaskNotFoundError, InternalError):  # One damaged task must not hide the rest.
+                other = await self.log.logs.open((self.owner, id))
+                if tasks and total + other.size > self.reader.budget.size // 2:
+                    return tasks, False
+                total += other.size
+                await self._make_room_to_read(total, other.size)
+                _, task, _ = await self.log.logs.snapshot(other.key)
+                tasks.append(task)
+        return tasks, True
+
+    async def _make_room_to_read(self, total: int, in_memory: int) -> None:
+        """Only the largest read counts, as an executor that reads again is taken to have dropped what it had."""
+        more = total - self._largest_read
+        if more >= SMALL and self.is_current:
+            await self.log.footprint.make_room_beside(more, in_memory)
+            self._largest_read += more
+            self._beside += more
 
     def open_task(self) -> None:
         """Stores the task as it is, for an executor that has nothing to add yet."""
@@ -81,7 +143,26 @@ class Run:
         if log.runner is not self.runner:
             raise asyncio.CancelledError("this turn is over")
 
+    async def write(self, event: t.StreamResponse) -> None:
+        """Adds an event after `ready`, waiting if the budget has no room for it."""
+        log = self.log
+        data = event.SerializeToString()
+        if self._in_order is None and log.size + len(data) <= log.footprint.covered:
+            self._add(event, data)
+            return
+        check_size(log, len(data), self.reader.max_task_size)
+        self._in_order = self._in_order or asyncio.Lock()
+        async with self._in_order:
+            if log.size + len(data) > log.footprint.covered:
+                await log.footprint.make_room(log.size + len(data), len(data))
+            await self.ready()
+            self._add(event, data)
+
     def append(self, event: t.StreamResponse) -> None:
+        """Adds an event at once, whether or not the budget has room."""
+        self._add(event, event.SerializeToString())
+
+    def _add(self, event: t.StreamResponse, data: bytes) -> None:
         log = self.log
         state = log.fold.state
         if event.HasField("status_update"):
@@ -90,7 +171,6 @@ class Run:
             raise RuntimeError("the task has finished, so it takes no more artifacts")
         elif state in WAITING:
             log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
-        data = event.SerializeToString()
         check_size(log, len(data), self.reader.max_task_size)
         self.may_reply = False
         self.reply = None

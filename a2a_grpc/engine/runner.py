@@ -11,6 +11,7 @@ from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Executor
 from a2a_grpc.engine.log import Logs, TaskLog
 from a2a_grpc.engine.run import Ending, Run
+from a2a_grpc.engine.slots import Place, Slots
 from a2a_grpc.engine.turn import Turn, run_of
 from a2a_grpc.errors import (
     A2AError,
@@ -46,55 +47,83 @@ class Replied(Exception):
         self.message = message
 
 
+async def _leave_when_stored(run: Run) -> None:
+    """A slow store keeps a finished turn's bytes in memory, so they count until it has them."""
+    try:
+        with suppress(Exception):  # Its readers have been told.
+            await run.log.reach(run.log.version)
+    finally:
+        run.leave()
+
+
 class Runner:
     def __init__(self, logs: Logs, limits: Limits) -> None:
         self._logs = logs
         self._limits = limits
-        self._slots = asyncio.Semaphore(limits.max_turns)
-        self._turns: dict[asyncio.Task[None], Run] = {}
+        self._slots = Slots(limits)
+        self._turns: dict[asyncio.Task[None], tuple[Run, Place]] = {}
+        self._storing: set[asyncio.Task[None]] = set()
         self._started: dict[Run, float] = {}
         self._closing = False
 
-    def check_room(self) -> None:
-        limits = self._limits
+    def check_room(self, account: str) -> None:
         if self._closing:
             raise UnavailableError("the server is shutting down")
-        if len(self._turns) >= limits.max_turns + limits.max_queued_turns:
-            what = f"{limits.max_turns} turns are running (max_turns) and the queue is full"
-            raise ResourceExhaustedError.past("max_queued_turns", limits.max_queued_turns, what)
+        self._slots.check_room(account)
 
-    def start(self, turn: Turn, executor: Executor, *, contested: bool, lazy: bool = False) -> None:
-        """A `contested` turn is one that another process may begin too, so it waits to have won its write."""
+    def start(self, turn: Turn, executor: Executor, *, contested: bool, lazy: bool = False, weight: int = 0) -> None:
+        """A `contested` turn is one that another process may begin too, so it waits to have won its write.
+
+        `weight` is the memory that its request takes.
+        """
         run = run_of(turn)
         log = run.log
         log.stop_runner()
         log.began = time.monotonic()
-        task = asyncio.get_running_loop().create_task(self._run(turn, executor, contested, lazy))
+        run.enter(weight)
+        place = self._slots.enter(run.account)
+        task = asyncio.get_running_loop().create_task(self._run(turn, executor, place, contested, lazy))
         run.runner = task
         log.runner = task
-        self._turns[task] = run
-        task.add_done_callback(self._turns.pop)
+        self._turns[task] = (run, place)
+        task.add_done_callback(self._ended)
         if contested or not lazy:
             log.publish()  # Queued behind the executor's first step, so a quick turn is one write.
 
-    async def _run(self, turn: Turn, executor: Executor, contested: bool, lazy: bool) -> None:
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        """Not part of `_run`, which never begins for a turn that is canceled at once."""
+        run, place = self._turns.pop(task)
+        self._slots.leave(place)
+        log = run.log
+        if log.footprint.is_large and log.visible < log.sent:
+            storing = asyncio.create_task(_leave_when_stored(run))
+            self._storing.add(storing)
+            storing.add_done_callback(self._storing.discard)
+        else:
+            run.leave()
+        if task.cancelled():
+            with suppress(asyncio.CancelledError):
+                task.result()  # The task lets go of the error, whose traceback holds the turn that holds the task.
+
+    async def _run(self, turn: Turn, executor: Executor, place: Place, contested: bool, lazy: bool) -> None:
         run = run_of(turn)
         log = run.log
         TASK_ID.set(turn.task_id)
         try:
             if contested:
                 await log.reach(log.version)
-            if lazy and self._slots.locked():
-                log.publish()
-            async with self._slots:
-                self._started[run] = time.monotonic()
-                if log.fold.state == t.TASK_STATE_SUBMITTED and not lazy:
-                    log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
-                result = await executor(turn)
-                if result is not None:
-                    await turn.add_artifact(result)
+            if place.called:
+                if lazy:
+                    log.publish()
+                await place.called
+            self._started[run] = time.monotonic()
+            if log.fold.state == t.TASK_STATE_SUBMITTED and not lazy:
+                log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
+            result = await executor(turn)
+            if result is not None:
+                await turn.add_artifact(result)
             if run.is_current:
-                self._conclude(run)
+                await self._conclude(run)
         except (Exception, asyncio.CancelledError, SystemExit) as error:
             if run.is_current:
                 self._crash(run, error)
@@ -103,7 +132,7 @@ class Runner:
             if run.is_current:
                 log.runner = None
 
-    def _conclude(self, run: Run) -> None:
+    async def _conclude(self, run: Run) -> None:
         log = run.log
         reply = run.reply
         if reply and not run.is_stored:
@@ -112,8 +141,9 @@ class Runner:
             ending = run.ending or _COMPLETION
             event = status_event(log.fold.task, ending.state, ending.message)
             if ending.message:
-                run.append(event)
-                run.reply = reply and event.status_update.status.message
+                await run.write(event)
+                if reply:
+                    run.reply = event.status_update.status.message
             else:
                 log.append(event)
 
@@ -170,7 +200,7 @@ class Runner:
     async def close(self, grace: float, resumable: Callable[[TaskLog], bool]) -> None:
         """Lets turns finish for a while, then fails those that the next process could not pick up."""
         self._closing = True
-        logs = [run.log for run in self._turns.values()]
+        logs = [run.log for run, _ in self._turns.values()]
         if self._turns:
             await asyncio.wait(self._turns, timeout=grace)
         for log in logs:

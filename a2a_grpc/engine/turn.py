@@ -90,18 +90,18 @@ class Turn:
 
     async def referenced_tasks(self) -> list[t.Task]:
         """Those of the message's `reference_task_ids` that exist and are this caller's."""
-        return await self._run.reader.read(self._run.owner, list(dict.fromkeys(self.message.reference_task_ids)))
+        return await self._run.read_all(dict.fromkeys(self.message.reference_task_ids))
 
     async def context_tasks(self, limit: int = 50) -> list[t.Task]:
         """The caller's latest other tasks in this context, oldest first."""
-        tasks = await self._run.reader.context(self._run.owner, self.context_id, limit + 1)
-        return [task for task in tasks if task.id != self.task_id][:limit][::-1]
+        newest_first = await self._run.read_context(limit)
+        return newest_first[::-1]
 
     async def progress(self, *content: object) -> None:
         """Tells callers what the agent is doing."""
         message = agent_message(*content)
         await self._run.ready()
-        self._run.append(status_event(self._run.fold.task, t.TASK_STATE_WORKING, message))
+        await self._run.write(status_event(self._run.fold.task, t.TASK_STATE_WORKING, message))
 
     def artifact(
         self,
@@ -165,7 +165,7 @@ class Turn:
             filled.task_id = self.task_id
             filled.context_id = self.context_id
             filled.artifact.artifact_id = filled.artifact.artifact_id or new_id()
-        self._run.append(event)
+        await self._run.write(event)
 
     def _end(self, state: State, content: tuple[object, ...]) -> None:
         message = agent_message(*content) if content else None
@@ -184,7 +184,11 @@ class ArtifactWriter:
     def __init__(self, run: Run, name: str, id: str, description: str, metadata: Mapping[str, Any] | None):
         self.id = id
         self._run = run
-        self._opening = name, description, metadata
+        self._name = name
+        self._description = description
+        self._metadata = metadata
+        self._chunks = 0
+        """Those that are written, or are waiting for room."""
         self._written = 0
         """The log's version after our latest chunk."""
         self._closed = False
@@ -204,18 +208,24 @@ class ArtifactWriter:
         update.context_id = fold.context_id
         artifact = update.artifact
         artifact.artifact_id = self.id
-        if self._written:
+        if self._chunks:
             update.append = True
         else:
-            artifact.name, artifact.description, metadata = self._opening
-            if metadata is not None:
-                fill_struct(artifact.metadata, dict(metadata), exact=False)
+            artifact.name = self._name
+            artifact.description = self._description
+            if self._metadata is not None:
+                fill_struct(artifact.metadata, dict(self._metadata), exact=False)
         for item in content:
             fill_part(artifact.parts.add(), item)
         if last:
             update.last_chunk = True
             self._closed = True
-        run.append(event)
+        self._chunks += 1
+        try:
+            await run.write(event)
+        except BaseException:
+            self._chunks -= 1
+            raise
         self._written = run.log.version
 
     async def __aenter__(self) -> Self:

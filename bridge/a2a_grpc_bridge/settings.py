@@ -145,7 +145,9 @@ class Settings(AgentSettings):
     http: Address = _option("127.0.0.1:8000", "Listening", "HOST:PORT for JSON-RPC, HTTP+JSON and the card.")
     public_grpc: str | None = _option(None, "Listening", "The HOST:PORT for gRPC that the card names.")
     public_url: BaseUrl | None = _option(None, "Listening", "The base URL that the card names.")
-    file_bytes: FileBytes = _option("base64", "Listening", "How 0.3 gRPC callers hold files, unless they say.")
+    file_bytes: FileBytes | None = _option(
+        None, "Listening", "How 0.3 gRPC callers hold files, unless they say. Unset, it is raw for Node, else base64."
+    )
     allowed_hosts: Words = _option([], "Listening", "More Host names to answer on loopback.")
     cors_origins: Words = _option([], "Listening", "Origins of web pages that may call.")
 
@@ -190,6 +192,9 @@ class Settings(AgentSettings):
     max_rate: int = _option(_LIMITS.max_rate, "Limits", "Calls a second for each caller.", gt=0)
     request_timeout: float = _option(_LIMITS.request_timeout, "Limits", "Seconds to send a request.", gt=0)
     max_turns: int = _option(_LIMITS.max_turns, "Limits", "Turns that run at once.", gt=0)
+    max_turns_per_caller: int | None = _option(
+        None, "Limits", "Turns of one caller that run at once. It also bounds that caller's part of the queue.", gt=0
+    )
     max_queued_turns: int = _option(_LIMITS.max_queued_turns, "Limits", "Turns that wait to run.", ge=0)
     turn_timeout: float = _option(_LIMITS.turn_timeout, "Limits", "Seconds that a turn may run.", gt=0)
 

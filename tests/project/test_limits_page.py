@@ -42,4 +42,5 @@ def test_the_table_of_limits_has_the_codes_defaults():
     options = [name for name, field in Settings.model_fields.items() if field.title == "Limits"]
     expected = {f"`{name}`": getattr(Settings(), name) for name in (*options, "webhook_timeout")} | FIXED
     expected["`max_buffered_bytes`"] = Settings().limits.budget.size
+    expected["`max_turns_per_caller`"] = Settings().max_turns
     assert {name: int(number.replace(",", "")) * units[unit] for name, number, unit in rows} == expected

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from a2a_grpc import budget as module
-from a2a_grpc.budget import SMALL, Budget
+from a2a_grpc.budget import SMALL, Budget, Stage
 from a2a_grpc.errors import ResourceExhaustedError, retry_after
 from a2a_grpc.limits import MIB, Limits
 from a2a_grpc_bridge.settings import Settings
@@ -45,6 +45,14 @@ def test_a_value_larger_than_the_budget_passes_alone_and_keeps_no_other_caller_w
     assert not budget.hold("a").take(MIB)
     assert budget.hold("b").take(100 * MIB)
     assert not budget.hold("c").take(MIB)
+
+
+def test_a_request_that_fills_the_budget_can_be_run_and_answered_but_keeps_the_next_one_waiting():
+    budget = Budget(8 * MIB)
+    request, *later = (budget.hold("a", stage) for stage in Stage)
+    assert all(hold.take(100 * MIB) for hold in (request, *later))
+    request.release()
+    assert not request.take(MIB)
 
 
 async def test_holds_that_grow_side_by_side_all_finish():
@@ -107,7 +115,7 @@ def test_any_mix_of_work_ends_stays_in_bounds_and_leaves_nothing_held(jobs):
     async def work(account, size, rounds):
         with budget.hold(account) as hold:
             await hold.reserve(size * MIB)
-            assert budget.held <= budget.size + 2 * 12 * MIB
+            assert budget.held <= budget.size + 3 * 12 * MIB
             for _ in range(rounds):
                 await asyncio.sleep(0)
 

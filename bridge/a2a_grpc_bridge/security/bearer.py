@@ -66,12 +66,14 @@ class BearerTokens:
         kind, _, token = credential.partition(" ")
         if kind.lower() != "bearer":
             raise UnauthenticatedError("the Authorization header must hold a Bearer token")
-        if (age := time.monotonic() - self._fetched) > _KEYS_LAST:
+        age = time.monotonic() - self._fetched
+        if age > _KEYS_LAST:
             fetching = self._refresh()
             # After a quiet spell the keys may be long withdrawn. But an issuer that is down holds nobody up.
             if age > 2 * _KEYS_LAST and self._keys and self._tried <= self._fetched:
                 await fetching
-        caller = self._verified.get(token := token.strip())
+        token = token.strip()
+        caller = self._verified.get(token)
         if caller is None:
             try:
                 caller = self._caller(await self._claims(token))
@@ -86,10 +88,11 @@ class BearerTokens:
         header = jwt.get_unverified_header(token)
         if header.get("alg") not in self._algorithms:
             raise jwt.InvalidAlgorithmError(f"its algorithm must be one of {', '.join(self._algorithms)}")
-        if claims := self._decode(token, header):
-            return claims
-        await self._refresh()
-        if claims := self._decode(token, header):
+        claims = self._decode(token, header)
+        if not claims:
+            await self._refresh()
+            claims = self._decode(token, header)
+        if claims:
             return claims
         if self._keys is None or self._tried > self._fetched:
             raise UnavailableError("the token issuer's keys cannot be fetched")
@@ -147,6 +150,7 @@ class BearerTokens:
         document = await fetch_json(URL(self._discovery), call, self._tls)
         if document["issuer"] != self._issuer:
             raise ValueError(f"it calls itself {document['issuer']!r}, and jwt_issuer must be exactly that")
-        if URL(url := str(document["jwks_uri"])).scheme not in ("https", URL(self._issuer).scheme):
+        url = str(document["jwks_uri"])
+        if URL(url).scheme not in ("https", URL(self._issuer).scheme):
             raise ValueError("its jwks_uri is not an https URL")
         return url

@@ -13,8 +13,10 @@ from a2a_grpc import types as t
 from a2a_grpc.errors import SetupError, UnauthenticatedError
 from a2a_grpc.service import Call, Caller
 from a2a_grpc_bridge.files import read_text
+from a2a_grpc_bridge.security.slowing import Failures
 
 _MUTUAL_TLS = t.SecurityScheme(mtls_security_scheme=t.MutualTlsSecurityScheme())
+_Way = dict[str, t.StringList]
 Hook = Callable[[Call], Caller | Awaitable[Caller | None] | None]
 """A user's own check. None means that the call has no credentials that it accepts.
 
@@ -56,7 +58,8 @@ class ApiKeys:
             raise SetupError(f"{path} holds no keys; write one name:key on each line")
 
     async def identify(self, credential: str) -> Caller:
-        if caller := self._callers.get(_sha256(credential.strip())):
+        caller = self._callers.get(_sha256(credential.strip()))
+        if caller:
             return caller
         raise UnauthenticatedError("the API key is not valid")
 
@@ -96,9 +99,19 @@ class Authenticator:
         self._hook = hook
         self._certificates = certificates
         self._grants = grants
+        self._failures = Failures()
         self.challenge = ", ".join("Bearer" if s.header == "authorization" else "ApiKey" for s in schemes) or "Bearer"
 
     async def __call__(self, call: Call) -> Caller:
+        try:
+            return await self._authenticate(call)
+        except UnauthenticatedError:
+            # A call with no credentials guesses nothing, and is how some clients ask what is needed.
+            if self._hook or any(scheme.header in call.headers for scheme in self._schemes):
+                await self._failures.slow_down(call.peer)
+            raise
+
+    async def _authenticate(self, call: Call) -> Caller:
         caller = await self._identify(call)
         if not caller.name:
             raise UnauthenticatedError("the credentials name no caller")
@@ -109,19 +122,27 @@ class Authenticator:
         return caller
 
     async def _identify(self, call: Call) -> Caller:
-        if self._hook:
-            caller = self._hook(call)
-            if caller := await caller if inspect.isawaitable(caller) else caller:
-                if not isinstance(caller, Caller):
-                    raise TypeError(f"the authenticate hook must return a Caller or None, not {type(caller).__name__}")
-                return caller
+        caller = await self._ask_hook(call)
+        if caller:
+            return caller
         for scheme in self._schemes:
-            if credential := call.headers.get(scheme.header):
+            credential = call.headers.get(scheme.header)
+            if credential:
                 return await scheme.identify(credential)
         if call.certificate and not (self._schemes or self._hook):
             return _certificate_holder(call.certificate)
         wanted = " or ".join(scheme.header for scheme in self._schemes)
-        raise UnauthenticatedError(f"credentials are needed{wanted and f', in the header {wanted}'}")
+        where = f", in the header {wanted}" if wanted else ""
+        raise UnauthenticatedError(f"credentials are needed{where}")
+
+    async def _ask_hook(self, call: Call) -> Caller | None:
+        if not self._hook:
+            return None
+        answer = self._hook(call)
+        caller = await answer if inspect.isawaitable(answer) else answer
+        if caller and not isinstance(caller, Caller):
+            raise TypeError(f"the authenticate hook must return a Caller or None, not {type(caller).__name__}")
+        return caller
 
     def declare(self, card: t.AgentCard, scopes: Sequence[str], hooked: bool) -> None:
         """Adds what is enforced here. `scopes` are those that every operation needs.
@@ -137,12 +158,18 @@ class Authenticator:
             return {name: t.StringList(list=needs)}
 
         ways = [add(s.name, s.declared, scopes if s.header == "authorization" else ()) for s in self._schemes]
-        if declared := getattr(self._hook, "scheme", None):
-            ways.append(add("custom", declared))
+        hooks_scheme = getattr(self._hook, "scheme", None)
+        if hooks_scheme:
+            ways.append(add("custom", hooks_scheme))
         given = [dict(requirement.schemes) for requirement in card.security_requirements]
-        ways = [*given, *ways] if hooked else [way | other for way in ways or [{}] for other in given or [{}]]
+        ways = [*given, *ways] if hooked else _both(ways, given)
         always = add("mutualTls", _MUTUAL_TLS) if self._certificates else {}
-        require(card, [way | always for way in ways or [{}]])
+        require(card, _both(ways, [always]))
+
+
+def _both(ways: list[_Way], others: list[_Way]) -> list[_Way]:
+    """The ways to meet one of each list. An empty list asks for nothing."""
+    return [way | other for way in ways or [{}] for other in others or [{}]]
 
 
 def require(owner: t.AgentCard | t.AgentSkill, ways: Sequence[Mapping[str, t.StringList]]) -> None:

@@ -1,0 +1,123 @@
+"""Requests that are still coming in: none may take too long, and together they may not take too much memory.
+
+grpcio hands over a message only when it is whole, so the budget cannot be asked first. Holding room for the largest
+message would let a few idle callers keep all others out. So requests arrive freely, and while there are enough of them
+to matter, the process's own size shows what they have cost.
+"""
+
+import asyncio
+import mmap
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from a2a_grpc.errors import A2AError, ResourceExhaustedError
+from a2a_grpc.limits import Limits
+
+_WATCH_SECONDS = 0.02
+# The part of the budget by which the process may grow, beside the budget, while one request arrives.
+_SLACK_PART = 4
+
+
+def _resident_bytes() -> int:
+    """Linux alone tells it this way. Elsewhere it is 0, and only the time is limited."""
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    return 0
+
+
+@dataclass(slots=True)
+class _Arrival:
+    account: str
+    due: float
+    size_before: int | None = None
+    """The process's size when the watch first saw this request."""
+    refusal: A2AError | None = None
+
+
+class Arrivals:
+    def __init__(self, limits: Limits) -> None:
+        self._timeout = limits.request_timeout
+        self._budget = limits.budget
+        self._slack = limits.budget.size // _SLACK_PART
+        self._harmless = max(self._slack // limits.max_message_size, 2)
+        """So many may arrive at once, whatever their size."""
+        self._arriving: dict[asyncio.Task[Any], _Arrival] = {}
+        self._crowded = asyncio.Event()
+
+    async def read(self, context: Any, account: str) -> object:
+        task = asyncio.current_task()
+        assert task
+        arrival = _Arrival(account, time.monotonic() + self._timeout)
+        self._arriving[task] = arrival
+        if len(self._arriving) > self._harmless:
+            self._crowded.set()
+        try:
+            return await context.read()
+        except asyncio.CancelledError:
+            if arrival.refusal is None or task.uncancel():
+                raise
+            raise arrival.refusal from None
+        finally:
+            self._arriving.pop(task, None)
+
+    def _refuse(self, task: asyncio.Task[Any], refusal: A2AError) -> None:
+        self._arriving.pop(task).refusal = refusal
+        task.cancel()
+
+    async def watch(self) -> None:
+        await asyncio.gather(self._watch_time(), self._watch_memory())
+
+    async def _watch_time(self) -> None:
+        """One sweep is much cheaper than a timer for each call."""
+        while True:
+            await asyncio.sleep(min(self._timeout, 1))
+            now = time.monotonic()
+            for task in [task for task, arrival in self._arriving.items() if arrival.due < now]:
+                what = "the request came too slowly"
+                self._refuse(task, ResourceExhaustedError.past("request_timeout", self._timeout, what))
+
+    def _unexplained_bytes(self) -> int:
+        resident = _resident_bytes()
+        return resident and resident - self._budget.held
+
+    async def _watch_memory(self) -> None:
+        while True:
+            await self._crowded.wait()
+            # Growth is also measured from the start of the crowd, or requests that replace each other could add up.
+            ceiling = self._unexplained_bytes() + self._budget.size
+            while self._look(ceiling):
+                await asyncio.sleep(_WATCH_SECONDS)
+            self._crowded.clear()
+
+    def _look(self, ceiling: int) -> bool:
+        """Thins the crowd if it has cost too much. Returns whether it still needs watching."""
+        size = self._unexplained_bytes()
+        # Those that have come since the last look are at the end. Most are small, and gone by the next.
+        newcomers = 0
+        for arrival in reversed(self._arriving.values()):
+            if arrival.size_before is not None:
+                break
+            arrival.size_before = size
+            newcomers += 1
+        if len(self._arriving) <= self._harmless:
+            return False
+        oldest = next(iter(self._arriving.values()))
+        assert oldest.size_before is not None
+        if size <= min(ceiling, oldest.size_before + self._slack):
+            return True
+        self._thin(len(self._arriving) - newcomers)
+        return False
+
+    def _thin(self, lingering: int) -> None:
+        """Of the oldest so many, keeps each caller's first before anybody's second."""
+        places: Counter[str] = Counter()
+        ranks = {}
+        for task, arrival in list(self._arriving.items())[:lingering]:
+            places[arrival.account] += 1
+            ranks[task] = places[arrival.account]
+        for task in sorted(ranks, key=ranks.__getitem__)[self._harmless :]:
+            self._refuse(task, self._budget.refusal())
