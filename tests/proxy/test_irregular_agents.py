@@ -20,6 +20,7 @@ from tests.support.bridged import (
     check_files_both_ways,
     check_reports_a_crash,
     check_unknown_task,
+    check_watch_and_cancel,
     crash,
     text_of,
 )
@@ -127,14 +128,7 @@ async def test_a_crash_is_reported_and_hangs_nobody(agent, how, real_agent):
 
 
 async def test_an_immediate_send_can_be_watched_and_canceled(agent):
-    async with asyncio.timeout(20):  # The task takes 30.
-        task = await agent.start("slow")
-        assert state(await agent.get(task.id)) in (t.TASK_STATE_SUBMITTED, t.TASK_STATE_WORKING)
-        watching = agent.subscribe(task.id)
-        assert (await anext(watching)).task.id == task.id
-        assert state(await agent.cancel(task.id)) == t.TASK_STATE_CANCELED
-        assert state((await collect(watching))[-1]) == t.TASK_STATE_CANCELED
-    assert state(await agent.get(task.id)) == t.TASK_STATE_CANCELED
+    await check_watch_and_cancel(agent)
 
 
 async def test_a_cancel_ends_the_stream_that_began_the_task(agent):

@@ -1,14 +1,19 @@
 """Agents on eight published packages, each called over gRPC through a bridge with no flags and one with a store."""
 
-import asyncio
 import json
 from itertools import product
 
 import pytest
 
-from a2a_grpc import errors as e
 from a2a_grpc import types as t
-from tests.support.bridged import KINDS, bridged, check_files_both_ways, check_reports_a_crash, check_unknown_task
+from tests.support.bridged import (
+    KINDS,
+    bridged,
+    check_files_both_ways,
+    check_reports_a_crash,
+    check_unknown_task,
+    check_watch_and_cancel,
+)
 from tests.support.calls import check_allows_only_reads, client, collect, request, state, texts
 from tests.support.peers import AGENTS
 from tests.support.processes import run_cli
@@ -87,19 +92,7 @@ async def test_a_question_and_its_answer_can_be_streamed(agent):
 
 
 async def test_an_immediate_send_can_be_watched_and_canceled(agent):
-    async with asyncio.timeout(20):  # The task takes 30.
-        task = await agent.start("slow")
-        assert state(await agent.get(task.id)) in (t.TASK_STATE_SUBMITTED, t.TASK_STATE_WORKING)
-        watching = agent.subscribe(task.id)
-        assert (await anext(watching)).task.id == task.id
-        if not agent.can("cancel"):
-            with pytest.raises(e.TaskNotCancelableError, match="cannot cancel"):
-                await agent.cancel(task.id)
-            await watching.aclose()
-            return
-        assert state(await agent.cancel(task.id)) == t.TASK_STATE_CANCELED
-        assert state((await collect(watching))[-1]) == t.TASK_STATE_CANCELED
-    assert state(await agent.get(task.id)) == t.TASK_STATE_CANCELED
+    await check_watch_and_cancel(agent)
 
 
 @pytest.mark.parametrize("name", ["sdk1", "sdk03", "sdk02", "a2aserver"])

@@ -129,6 +129,22 @@ async def check_files_both_ways(agent):
         assert answer(described) == base64.b64encode(content).decode()
 
 
+async def check_watch_and_cancel(agent):
+    async with asyncio.timeout(20):  # The task takes 30.
+        task = await agent.start("slow")
+        assert state(await agent.get(task.id)) in (t.TASK_STATE_SUBMITTED, t.TASK_STATE_WORKING)
+        watching = agent.subscribe(task.id)
+        assert (await anext(watching)).task.id == task.id
+        if not agent.can("cancel"):
+            with pytest.raises(e.TaskNotCancelableError, match="cannot cancel"):
+                await agent.cancel(task.id)
+            await watching.aclose()
+            return
+        assert state(await agent.cancel(task.id)) == t.TASK_STATE_CANCELED
+        assert state((await collect(watching))[-1]) == t.TASK_STATE_CANCELED
+    assert state(await agent.get(task.id)) == t.TASK_STATE_CANCELED
+
+
 async def check_unknown_task(agent):
     for attempt in (
         lambda: agent.get("nobody"),

@@ -6,7 +6,9 @@ from tests.support.processes import Process, free_port
 LAUNCHER = """
 import asyncio, os, runpy, sys
 
-sleep, script, gate = asyncio.sleep, sys.argv.pop(1), sys.argv.pop()
+sleep = asyncio.sleep
+script = sys.argv.pop(1)
+gate = sys.argv.pop()
 
 async def gated(seconds, *rest):
     if seconds != 30:
@@ -22,7 +24,9 @@ runpy.run_path(script, run_name="__main__")
 
 class GatedAgent(Process):
     def __init__(self, name, gate, port=None):
-        self.name, self.port, self._gate = name, port or free_port(), gate
+        self.name = name
+        self.port = port or free_port()
+        self._gate = gate
         self.url = f"http://127.0.0.1:{self.port}"
         script = agent_script(name)
         super().__init__([python_with(name), "-P", "-c", LAUNCHER, script, self.port, gate], env=OFFLINE)
