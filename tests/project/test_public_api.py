@@ -18,7 +18,7 @@ from tests.support.processes import ROOT
 # The engine makes these, and users only receive them.
 NOT_CONSTRUCTED = {"Turn", "ArtifactWriter", "Client", "BlockingClient", "Stream", "Result", "Update", "Server"}
 # Between the engine and its agents, or between a transport and its peer.
-INTERNAL = {"Agent": {"admit", "extended", "canceled", "resumer"}, "A2AError": {"wire_details", "typed"}}
+INTERNAL = {"Agent": {"admit", "extended", "canceled", "resumer"}, "A2AError": {"wire_details", "typed", "symptom"}}
 
 
 def signature(function):

@@ -82,7 +82,10 @@ class Relay(Agent):
         return self.executor if _TASK in notes else None
 
     async def begin(self, operation: s.AnyOperation, request: object, call: s.Call, notes: Mapping[str, str]) -> Errand:
-        return await route(self.upstreams, request).errands.begin(operation, request, call)
+        errand = await route(self.upstreams, request).errands.begin(operation, request, call)
+        if _CONTEXT in notes:
+            errand.line.found.remember_context(notes[_TASK], notes[_CONTEXT])
+        return errand
 
 
 class _RelayedTurn:
@@ -174,9 +177,8 @@ class _RelayedTurn:
         run = self._run
         name = digest(run.owner, self._turn.context_id)
         # Stores of format 1 gave every agent the prefixed form, and their conversations must go on.
-        if errand.habits.names_tasks or await run.log.logs.store.context_predates_format_2(
-            run.owner, self._turn.context_id
-        ):
+        store = run.log.logs.store
+        if errand.habits.names_tasks or await store.context_predates_format_2(run.owner, self._turn.context_id):
             return SESSION_PREFIX + name
         return str(uuid.UUID(name, version=4))
 

@@ -46,9 +46,7 @@ class Line(s.Dispatcher):
         if self._lacking_client is not client:
             self._lacking_client = client
             self._lacks.clear()
-        if operation not in self._lacks:
-            self._lacks.add(operation)
-            self._locator.doubt_it()
+        self._lacks.add(operation)
         if {s.SEND, s.STREAM} <= self._lacks:  # Then there is nothing to choose between.
             self._lacks -= {s.SEND, s.STREAM}
 

@@ -58,8 +58,10 @@ class Send(Protocol):
     before: t.Task | None
     live: bool
     """The reply brings updates as they happen. Otherwise it is one event, at any time."""
-    task_id: str
-    """If that is known beforehand."""
+
+    @property
+    def task_id(self) -> str:
+        """If that is known beforehand."""
 
     def events(self) -> Stream: ...
 
@@ -80,7 +82,7 @@ class Follower:
         self._remote = remote
         self._policy = policy
         self._send = None if isinstance(start, str) else start
-        self._first_id = start if isinstance(start, str) else start.task_id
+        self._start = start
         self.before = self._send.before if self._send else None
         sent = self._send.message if self._send else None
         self.narrator = Narrator(remote.habits, limit, policy.until, sent=sent, before=self.before, known=known)
@@ -96,7 +98,9 @@ class Follower:
 
     @property
     def task_id(self) -> str:
-        return self.narrator.ledger.task_id if self.narrator.started else self._first_id
+        if self.narrator.started:
+            return self.narrator.ledger.task_id
+        return self._start if isinstance(self._start, str) else self._start.task_id
 
     @property
     def holds_work(self) -> bool:

@@ -31,7 +31,6 @@ class Sending:
         self.message = request.message
         self.before: t.Task | None = None
         self.live = live
-        self.task_id = request.message.task_id
         self.response: t.SendMessageResponse | None = None
         """Set if the message has been sent already."""
         self._errand = errand
@@ -39,6 +38,12 @@ class Sending:
         self._call = errand.call
         self._wants_events = live
         self._is_immediate = request.configuration.return_immediately
+
+    @property
+    def task_id(self) -> str:
+        # An agent that blocks may be one that wants its tasks named, and has yet to show it by answering.
+        may_have_our_name = self._errand.habits.names_tasks or (self._wants_events and not self.live)
+        return self.message.task_id or (self._call.new_task_id if may_have_our_name else "")
 
     async def prepare(self, policy: Policy) -> None:
         errand = self._errand
@@ -50,9 +55,9 @@ class Sending:
             await self._read_first()
         if habits.names_tasks and not message.task_id:
             message.context_id = message.context_id or SESSION_PREFIX + new_id()
-            self.task_id = self._call.new_task_id or new_id()
-            self._call = replace(self._call, new_task_id=self.task_id)
         if not habits.trusted:
+            # Only this send may show that the agent wants its tasks named.
+            self._call = replace(self._call, new_task_id=self._call.new_task_id or new_id())
             self._request.configuration.ClearField("history_length")
         habits = errand.habits
         # Where callers name tasks, a stream on an existing name may only attach to it and run nothing.
