@@ -215,7 +215,7 @@ async def test_an_errors_data_nested_too_deeply_does_not_replace_the_error(agent
     async with client(agent.bridge, "0.3") as calls:
         with pytest.raises(e.ContentTypeNotSupportedError) as raised:
             await calls.send("hi")
-    assert "nested too deeply" in raised.value.details[0]["value"]
+    assert "nested too deeply" in raised.value.details[0]["value"]["details"]
 
 
 @pytest.mark.parametrize(("code", "kind"), [(-32007, e.UnauthenticatedError), (-32009, e.UnsupportedOperationError)])

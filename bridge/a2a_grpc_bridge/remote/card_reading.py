@@ -1,22 +1,10 @@
 """Reads an agent's card, of any generation, and notes what is wrong with it."""
 
-from yarl import URL
-
 from a2a_grpc import types as t
-from a2a_grpc.service import Call
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.cards_up import card_up
 from a2a_grpc_bridge.dialects.salvage import Problems
 from a2a_grpc_bridge.remote.card_defaults import complete_card
-from a2a_grpc_bridge.remote.card_fetching import CARD_PATHS, CardFetcher
-from a2a_grpc_bridge.remote.card_file import load_card
-from a2a_grpc_bridge.remote.http import HttpPeer
-
-__all__ = ["CARD_PATHS", "complete_card", "fetch_card", "load_card", "read_card"]
-
-
-async def fetch_card(peer: HttpPeer, url: URL, call: Call) -> tuple[URL, codec.Json]:
-    return await CardFetcher(peer, url).fetch(call)
 
 
 def read_card(document: codec.Json, problems: list[str]) -> t.AgentCard:
