@@ -8,7 +8,9 @@ import grpc
 from google.protobuf import any_pb2, json_format
 from google.protobuf.message import DecodeError
 from google.protobuf.struct_pb2 import Struct, Value
-from google.rpc import status_pb2
+
+# `json_format` knows the types of details only once their module has been imported.
+from google.rpc import error_details_pb2, status_pb2
 
 from a2a_grpc import errors as e
 from a2a_grpc.transport.advice import keep_advice
@@ -71,7 +73,7 @@ def _pack_info(info: e.Detail) -> any_pb2.Any:
     if packed.ByteSize() <= _MAX_INFO_BYTES:
         return packed
     kept: dict[str, str] = {}
-    packed = _pack(info | {"metadata": kept})
+    packed.Pack(error_details_pb2.ErrorInfo(reason=info["reason"], domain=info["domain"]))
     entries = sorted(info.get("metadata", {}).items(), key=lambda entry: len(str(entry[1])))
     for key, value in entries[:_MAX_DETAILS]:
         larger = _pack(info | {"metadata": kept | {key: value}})

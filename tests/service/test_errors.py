@@ -1,6 +1,8 @@
 """Every error on every transport, directly and through a bridge."""
 
 import asyncio
+import subprocess
+import sys
 from contextlib import AsyncExitStack
 
 import grpc
@@ -188,3 +190,14 @@ async def test_a_grpc_agents_long_error_and_a_detail_of_its_own_type_reach_the_c
             await channel.unary_unary("/lf.a2a.v1.A2AService/SendMessage")(request("hi").SerializeToString())
     assert (raised.value.code(), raised.value.details()[:3]) == (grpc.StatusCode.INVALID_ARGUMENT, "xxx")
     assert status_pb2.Status.FromString(raised.value.trailing_metadata()[DETAILS_KEY]).details[1] == own
+
+
+def test_details_have_their_own_types_in_a_process_that_imports_nothing_else():
+    program = (
+        "from a2a_grpc import errors, transport; import a2a_grpc.transport.status;"
+        "print(transport.status.to_status(errors.InvalidParamsError.at('a', 'b'))[2][0][1].hex())"
+    )
+    status = status_pb2.Status.FromString(
+        bytes.fromhex(subprocess.check_output([sys.executable, "-c", program], text=True))
+    )
+    assert [detail.TypeName() for detail in status.details] == ["google.rpc.ErrorInfo", "google.rpc.BadRequest"]
