@@ -36,7 +36,6 @@ with atheris.instrument_imports(["a2a_grpc", "a2a_grpc_bridge"]) if __name__ == 
     from a2a_grpc_bridge.dialects.spellings import Spelling
     from a2a_grpc_bridge.remote.repairs.tracker import mend_task
     from a2a_grpc_bridge.remote.sse import EventParser
-    from a2a_grpc_bridge.server.exchange import Exchange
     from a2a_grpc_bridge.server.jsonrpc import JsonRpc
 
 from tests.fuzz.seeds import SEEDS, WORDS
@@ -81,11 +80,10 @@ def pass_on_reply(operation, reply):
 
 def requests(data):
     """A JSON-RPC body of any generation is refused with a typed error, or can be sent on in every dialect."""
-    exchange, binding = Exchange({"headers": [], "path": "/", "query_string": b""}, None, None), JsonRpc()
+    binding = JsonRpc(Limits())
     try:
-        operation, params = binding.read(exchange, data, s.Call())
         try:
-            request = codec.decode(params, operation.request(), exact=True)
+            operation, request = binding.request(data, s.Call())
         except FieldError as error:
             raise e.InvalidParamsError.at(error.path, error.problem) from None
         pass_on_request(operation, request)

@@ -46,6 +46,8 @@ def sites_of(target: Target, card: t.AgentCard, card_url: URL | None, version: s
         return [Site(binding, given, version, next(tenants, ""), listed=True)]
     allowed = (DIALECTS[target.dialect].binding,) if target.dialect else target.prefer or tuple(BINDINGS)
     home = _above_card(card_url or given)
+    if home.raw_path == given.raw_path.rstrip("/"):
+        home = given
     sites: dict[tuple[str, str], Site] = {}
 
     def add(site: Site) -> None:

@@ -1,7 +1,10 @@
 """Tells the refusals which show that nothing ran from all the others."""
 
 import re
+from collections.abc import Iterator
 from enum import Enum, auto
+from itertools import islice
+from typing import Any
 
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
@@ -10,6 +13,9 @@ from a2a_grpc_bridge.remote.bindings.json_wire import BEGUN, NAMES_A_TASK, bare_
 from a2a_grpc_bridge.remote.forms.form import Form
 
 _WORDS_READ = 2000
+_FINDINGS_READ = 100
+# A refusal of any kind may quote the request.
+_NOT_ITS_WORDS = frozenset({"@type", "input", "request", "params", "body"})
 _NO_ROUTE = ("404", "405", "501")
 _UNPARSED = ("400", "415", "422")
 _SHAPE_ERRORS = (e.InvalidParamsError, e.ContentTypeNotSupportedError)
@@ -38,8 +44,21 @@ MISSING = (Refusal.NO_ROUTE, Refusal.NO_METHOD)
 
 
 def words_of(error: e.A2AError) -> str:
-    """What an agent said in an error, with the data where validators put their findings."""
-    return f"{error.message[:_WORDS_READ]} {str(error.details)[:_WORDS_READ]}"
+    """What an agent said in an error, with the findings of its validator, each in quotes."""
+    findings = " ".join(f"'{text[:_WORDS_READ]}'" for text in islice(_texts_in(error.details), _FINDINGS_READ))
+    return f"{error.message[:_WORDS_READ]} {findings[:_WORDS_READ]}"
+
+
+def _texts_in(data: Any) -> Iterator[str]:
+    if type(data) is str:
+        yield data
+    elif type(data) is list:
+        for item in data:
+            yield from _texts_in(item)
+    elif type(data) is dict and "parts" not in data:
+        for key, value in data.items():
+            if key not in _NOT_ITS_WORDS:
+                yield from _texts_in(value)
 
 
 def judge(error: e.A2AError, form: Form, operation: s.AnyOperation) -> Refusal:

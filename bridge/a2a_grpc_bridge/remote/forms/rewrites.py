@@ -21,9 +21,9 @@ from a2a_grpc_bridge.remote.forms.refusals import words_of
 
 SENDS: tuple[s.AnyOperation, ...] = (s.SEND, s.STREAM)
 ABOUT_A_TASK: tuple[s.AnyOperation, ...] = (s.GET, s.CANCEL, s.SUBSCRIBE)
-# Not as a key, since a refusal of any kind may quote the whole request.
+# Not as a key, where it only quotes the request.
 _QUOTED_FIELD = r"[\"'`](raw|file|kind)[\"'`](?!:)"
-_INVALID = r"(?=.*(valid|required|missing|unknown|unexpected|expected|must be|unmarshal|deserializ))"
+_INVALID = r"(?=.*(valid|require|missing|unknown|expected|must |unmarshal|deserializ))"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ REWRITES = (
         notice="files are sent in the shapes of both 1.0 and 0.3, since the agent refuses 1.0's alone",
         operations=SENDS,
         spellings=(Spelling.CURRENT,),
-        words=r"invalid param|validation|\bparts?\b|\bfile\b.*\b(required|missing)|(requires?|missing).*\bfile\b",
+        words=rf"invalid param|validation|^{_INVALID}.*\b(parts?|file)\b",
         apply=_each_part(_both_files),
         for_files=True,
     ),
