@@ -15,6 +15,7 @@ from a2a_grpc.transport.file_form import FileForm
 from a2a_grpc.transport.network import open_channel
 from a2a_grpc.transport.status import from_status
 from a2a_grpc.values import FieldError
+from a2a_grpc.weight import check_reply
 
 
 def parse_address(address: str) -> tuple[str, bool | None]:
@@ -38,8 +39,9 @@ def parse_address(address: str) -> tuple[str, bool | None]:
 class _Current:
     """The messages of 1.0, which are ours."""
 
-    def __init__(self, files: FileForm) -> None:
+    def __init__(self, files: FileForm, max_message_size: int) -> None:
         self._files = files
+        self._limit = max_message_size
 
     def name_of(self, operation: AnyOperation) -> str | None:
         return operation.name
@@ -48,6 +50,7 @@ class _Current:
         return request
 
     def read(self, operation: AnyOperation, data: bytes) -> Any:
+        check_reply(data, operation.response, self._limit)
         return operation.response.FromString(data)
 
 
@@ -70,6 +73,7 @@ class _Older(_Current):
 
     def read(self, operation: AnyOperation, data: bytes) -> Any:
         _, _, old_response = v03.METHODS[operation]
+        check_reply(data, old_response, self._limit)
         reply = v03.translate(old_response.FromString(data), operation.response(), "raw")
         self._files.unwrap(reply)
         return reply
@@ -89,7 +93,7 @@ class GrpcClient(Dispatcher):
         files: FileForm | None = None,
     ) -> None:
         self.version = version
-        self._schema = _SCHEMAS[version](files or FileForm("base64"))
+        self._schema = _SCHEMAS[version](files or FileForm("base64"), max_message_size)
         options = [
             ("grpc.max_receive_message_length", max_message_size),
             # Past 8 KB by default, an agent's long error would be replaced by one about its size.

@@ -20,6 +20,10 @@ from a2a_grpc_bridge.dialects.reply_parts import has_proto_bytes, is_current, is
 from a2a_grpc_bridge.dialects.reply_shapes import bare_payload, other_result, parts_of_odd_message
 from a2a_grpc_bridge.dialects.spellings import ROLES, STATES, WRAPPERS, Spelling, first, role_named, state_named
 
+# Looking a member up on its enum costs as much as a step of the hot path.
+_TAGGED = Spelling.TAGGED
+_OLD_PROTO = Spelling.OLD_PROTO
+
 
 class ReplyReader:
     """Reads the result of one call, or the events of one stream."""
@@ -33,7 +37,8 @@ class ReplyReader:
         """`asked` only settles what no shape can, and what is worth a `notice`."""
         self._asked = asked
         self._notice = notice
-        self._old_proto = asked is Spelling.OLD_PROTO
+        self._old_proto = asked is _OLD_PROTO
+        self._expects_bare = asked is _TAGGED
 
     def event(self, result: Any) -> t.StreamResponse | None:
         """None for an event of a kind that we do not know."""
@@ -41,8 +46,9 @@ class ReplyReader:
         if found is None:
             self._notice("events of a kind that A2A does not have are skipped")
             return None
+        payload, body = found
         event = t.StreamResponse()
-        self._decode(found[1], getattr(event, found[0]), s.STREAM, found[0])
+        self._decode(body, getattr(event, payload), s.STREAM, payload)
         return event
 
     def result(self, operation: s.AnyOperation, result: Any) -> Any:
@@ -92,7 +98,7 @@ class ReplyReader:
                 return None
             payload, body = found
         is_bare = body is result
-        if is_bare != (self._asked is Spelling.TAGGED):
+        if is_bare != self._expects_bare:
             self._saw(Spelling.TAGGED if is_bare else Spelling.CURRENT)
         return payload, _RESPELL[payload](self, body)
 

@@ -33,13 +33,14 @@ class Contexts:
 
     def note(self, reply: Any) -> bool:
         """Remembers the task that a result or an event is about. Returns whether it named one with its context."""
-        if type(reply) in (t.SendMessageResponse, t.StreamResponse):
-            reply = getattr(reply, reply.WhichOneof("payload") or "task")
-        if type(reply) is t.Task:
+        kind = type(reply)
+        if kind is t.SendMessageResponse or kind is t.StreamResponse:
+            payload = reply.WhichOneof("payload") or "task"
+            body = getattr(reply, payload)
+            return self.remember(body.id if payload == "task" else body.task_id, body.context_id)
+        if kind is t.Task:
             return self.remember(reply.id, reply.context_id)
-        if type(reply) in (t.Message, t.TaskStatusUpdateEvent, t.TaskArtifactUpdateEvent):
-            return self.remember(reply.task_id, reply.context_id)
-        if type(reply) is t.ListTasksResponse:
+        if kind is t.ListTasksResponse:
             for task in reply.tasks:
                 self.remember(task.id, task.context_id)
         return False
