@@ -1,4 +1,4 @@
-"""kill -9 under load, SIGTERM, and disks and files that fail. KILLS=50 runs the long test."""
+"""kill -9 under load, SIGTERM, and disks and files that fail. KILLS=500 runs the long test."""
 
 import asyncio
 import os
@@ -17,6 +17,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from a2a_grpc import types as t
 from a2a_grpc.errors import A2AError, UnavailableError
 from tests.support.calls import chunks, client, collect, eventually, running, state, texts
+from tests.support.postgres import Postgres
 from tests.support.processes import ANY_PORTS, run_cli
 from tests.support.tricks import serve, tricky
 from tests.support.writes import ASKING, DONE, WORKING
@@ -65,30 +66,49 @@ async def check(calls, seen):
         return not any([(await calls.list(status=status)).total_size for status in RUNNING])
 
     await eventually(settled, 20)
-    for id, told in seen.items():
-        task = await calls.get(id)
-        assert texts(task)[: len(told.texts)] == told.texts
-        assert task.history[: len(told.history)] == told.history
-        if told.state not in (0, *RUNNING):
-            assert (state(task), texts(task)) == (told.state, told.texts)
-        if state(task) == FAILED:
-            assert "stopped" in task.status.message.parts[0].text
-        elif state(task) == ASKING:
-            task = await calls.send("later", task=task)
-            assert (state(task), texts(task)) == (DONE, ["later"])
-        seen[id] = Seen(state(task), texts(task), list(task.history))
+    unchecked = iter(list(seen.items()))
+
+    async def check_some():
+        for id, told in unchecked:
+            task = await calls.get(id)
+            assert texts(task)[: len(told.texts)] == told.texts
+            assert task.history[: len(told.history)] == told.history
+            if told.state not in (0, *RUNNING):
+                assert (state(task), texts(task)) == (told.state, told.texts)
+            if state(task) == FAILED:
+                assert "stopped" in task.status.message.parts[0].text
+            elif state(task) == ASKING:
+                task = await calls.send("later", task=task)
+                assert (state(task), texts(task)) == (DONE, ["later"])
+            seen[id] = Seen(state(task), texts(task), list(task.history))
+
+    await asyncio.gather(*(check_some() for _ in range(16)))
+
+
+@pytest.fixture
+def synced_store(kind, new_store):
+    """The long test has a PostgreSQL of its own, which syncs each commit. SQLite always does."""
+    if kind == "sqlite":
+        yield new_store(kind)
+    elif "KILLS" in os.environ:
+        with Postgres("fsync=on", "synchronous_commit=on") as postgres:
+            yield postgres.database() + "?lease=2"
+    else:
+        yield new_store(kind) + "?lease=2"
 
 
 @durable
+@pytest.mark.slow
 @pytest.mark.timeout(120 + 30 * KILLS)
-async def test_all_that_callers_saw_survives_kills_at_random_moments(new_store, kind):
-    url = new_store(kind) + ("?lease=2" if kind == "postgres" else "")
+async def test_all_that_callers_saw_survives_kills_at_random_moments(synced_store):
+    url = synced_store
     rng, seen, earlier = random.Random(5), {}, {}
     for _ in range(KILLS):
         with serve(url) as server:
             async with client(server) as calls, client(server, "1.0") as over_http:
                 await check(calls, seen)
-                earlier, seen = earlier | seen, {}
+                earlier |= seen
+                seen = {}
                 seen[(await calls.start("slow")).id] = Seen()
                 load = [work(each, random.Random(rng.random()), seen) for each in [calls, over_http] * 6]
                 load = asyncio.gather(*load)

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,8 @@ from a2a_grpc.errors import SetupError, UnavailableError
 from a2a_grpc.limits import MAX_ID_BYTES
 from a2a_grpc.store import open_store
 from a2a_grpc.store.base import Conflict, Query
+from a2a_grpc.store.health import Health
+from a2a_grpc.store.postgres.fitness import check_server
 from tests.support.calls import eventually
 from tests.support.processes import free_port
 from tests.support.writes import DONE, KEY, hook, opened, write
@@ -203,3 +206,68 @@ async def test_a_bad_url_names_the_cause_and_never_the_password(postgres, rest, 
     with pytest.raises(SetupError, match=cause) as caught:
         await open_store("postgresql://" + rest.format(here=here, closed=closed, password=postgres.password))
     assert "hunter2" not in str(caught.value) and postgres.password not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "connect_timeout=10",
+        "connect_timeout=0&keepalives=1&keepalives_idle=30&keepalives_interval=10&keepalives_count=5",
+        "sslmode=prefer&channel_binding=require&gssencmode=disable&application_name=agent",
+        "tcp_user_timeout=0&target_session_attrs=read-write&options=-c%20lock_timeout%3D0&connection_limit=1",
+    ],
+)
+async def test_a_url_as_hosts_hand_it_out_opens(url, query, caplog):
+    async with opened(f"{url}?{query}") as store:
+        await store.append(write(0, b"a"))
+    assert ("channel_binding=require is not enforced" in caplog.text) == ("channel_binding" in query)
+
+
+@pytest.mark.parametrize(
+    "settings", [["transaction"], ["statement"], ["transaction", "server_round_robin = 1", "min_pool_size = 3"]]
+)
+async def test_a_pooler_that_shares_sessions_is_refused_before_anything_is_made(postgres, url, settings):
+    with postgres.pooler(*settings) as port:
+        for _ in range(3):
+            with pytest.raises(SetupError, match=r"pooler in transaction or statement mode.*pool_mode = session"):
+                await open_store(url.replace(f":{postgres.port}/", f":{port}/"))
+    assert postgres.sql(url, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == "0"
+
+
+async def test_a_pooler_in_session_mode_carries_writes_and_notifications(postgres, url):
+    with postgres.pooler("session") as port:
+        pooled, heard = url.replace(f":{postgres.port}/", f":{port}/"), []
+        async with opened(pooled) as a, opened(pooled) as b:
+            b.watch(dict, heard.append)
+            for version in range(20):
+                await a.append(write(version, b"a"))
+            assert await asyncio.gather(*(b.size(KEY) for _ in range(20))) == [100] * 20
+            await eventually(lambda: len(heard) == 19)
+
+
+async def test_a_server_that_is_too_old_is_named():
+    server = SimpleNamespace(get_server_version=lambda: SimpleNamespace(major=11))
+    with pytest.raises(SetupError, match="needs PostgreSQL 12 or later, and the server is 11"):
+        await check_server(server, None)
+
+
+async def test_only_the_write_that_the_database_refuses_fails(postgres, url):
+    async with opened(url) as store:
+        postgres.sql(url, "ALTER TABLE a2a_events ADD CHECK (length(data) < 1000)")
+        writes = [write(0, b"x" * (2000 if n == 7 else 1), key=("", str(n))) for n in range(20)]
+        results = await asyncio.gather(*map(store.append, writes), return_exceptions=True)
+        assert isinstance(results.pop(7), UnavailableError) and results == [False] * 19
+
+
+@pytest.mark.slow
+async def test_health_follows_the_database_while_nobody_calls(postgres, url):
+    health, told = Health(), []
+    health.watch(told.append)
+    async with opened(f"{url}?lease=3", health):
+        await asyncio.to_thread(postgres.stop)
+        try:
+            await eventually(lambda: not health.ok)
+        finally:
+            await asyncio.to_thread(postgres.start)
+        await eventually(lambda: health.ok)
+    assert told[-2:] == [False, True]

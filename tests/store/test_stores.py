@@ -7,8 +7,9 @@ import random
 import pytest
 
 from a2a_grpc import types as t
+from a2a_grpc.errors import ResourceExhaustedError
 from a2a_grpc.limits import MAX_ID_BYTES, MIB
-from a2a_grpc.store.base import Conflict, Query, Record, Webhook
+from a2a_grpc.store.base import NEVER, Conflict, Query, Record, Rest, Webhook, Write
 from a2a_grpc.store.memory import MemoryStore
 from tests.support.writes import ASKING, DONE, KEY, WORKING, hook, opened, write
 
@@ -193,3 +194,96 @@ async def test_memory_forgets_the_earliest_finished_tasks_and_no_others(cap):
     for id in "12345":
         await store.append(write(0, b"a", key=("", id), state=DONE))
     assert {id for _, id in (await store.find(Query("", 9)))[0]} == {"runs", "waits", "3", "4", "5"}
+
+
+async def test_one_owners_flood_pushes_only_its_own_tasks_out_of_memory():
+    store = MemoryStore(max_finished=10)
+    for n in range(100):
+        await store.append(write(0, b"a", key=("quiet" if n % 40 == 0 else "noisy", str(n)), state=DONE))
+    assert [(await store.find(Query(owner, 1)))[1] for owner in ("quiet", "noisy")] == [3, 7]
+
+
+async def test_memory_refuses_an_owner_more_unfinished_tasks_until_it_ends_some():
+    store, data = MemoryStore(max_unfinished_size=100_000), bytes(30_000)
+    for id in "123":
+        await store.append(write(0, data, key=("noisy", id)))
+    with pytest.raises(ResourceExhaustedError, match="unfinished tasks"):
+        await store.append(write(0, data, key=("noisy", "4")))
+    await store.append(write(0, data, key=("quiet", "1")))
+    for id in "12":
+        await store.append(write(1, data, key=("noisy", id), state=DONE))
+    await store.append(write(0, data, key=("noisy", "4")))
+
+
+async def test_a_task_may_stop_without_a_snapshot_and_keep_its_notes(store):
+    await store.append(write(0, b"a", state=ASKING, notes=b"n"))
+    await store.append(write(1, b"bb", notes=None))
+    await store.append(Write(KEY, 2, [b"c"], "context", ASKING, 1, None, None, leased=True))
+    assert await store.load(KEY) == Record(b"snapshot 1", [b"bb", b"c"], 3, b"n")
+    assert await store.orphans(True) == []
+    assert 13 <= await store.size(KEY) <= 21
+    assert await store.size(("", "none")) == 0
+
+
+async def test_pages_of_a_log_keep_their_limit_and_add_up_to_it(store):
+    rng, events = random.Random(6), []
+    for _ in range(30):
+        some = [rng.randbytes(rng.choice([1, 100, 3000, 300_000])) for _ in range(rng.randint(1, 4))]
+        await store.append(write(len(events), *some))
+        events += some
+    for start in (0, 7, len(events)):
+        read, version = [], start
+        while (page := await store.read_log(KEY, version, 5000)).size:
+            assert sum(map(len, page.events)) <= 5000 and page.latest == len(events)
+            page = page if page.events else await store.read_log(KEY, version, page.size)
+            assert page.version == version + len(page.events) > version
+            read, version = read + page.events, page.version
+        assert read == events[start:]
+    assert await store.read_log(("", "none"), 0, 9) == ([], 0, 0, 0)
+
+
+async def test_a_resting_webhook_is_claimed_only_once_its_time_or_its_lane_wakes_it(store):
+    await store.append(write(0, b"a", b"b"))
+    for id in "abcd":
+        await store.put_webhook(hook(id))
+    a, b, c, d = [each._replace(delivered=1, failing_since=7) for each in sorted(await store.claim_webhooks(9))]
+    await store.rest_webhooks([Rest(a, 10), Rest(b, 20, "lane"), Rest(c, 30, "lane"), Rest(d, NEVER, parked=5)])
+    await store.append(write(2, b"c"))
+    assert (await store.claim_webhooks(9), await store.wake_webhooks(9, 9)) == ([], 0)
+    assert (await store.wake_webhooks(10, 9), await store.claim_webhooks(9)) == (1, [a])
+    assert (await store.wake_lane("lane", 1), await store.claim_webhooks(9)) == (1, [b])
+    assert (await store.wake_webhooks(NEVER - 1, 9), await store.claim_webhooks(9)) == (1, [c])
+    assert await store.wake_lane("lane", 9) == 0
+    assert (await store.advance_webhook(a, 1, release=False)).failing_since == 7
+    assert (await store.advance_webhook(a, 2, release=False)).failing_since == 0
+    await store.put_webhook(hook("d"))
+    assert await store.claim_webhooks(9) == [hook("d", delivered=1)]
+
+
+async def test_a_config_replaced_or_deleted_during_an_attempt_does_not_suffer_for_it(store):
+    await store.append(write(0, b"a", webhook=hook()))
+    await store.put_webhook(hook("gone"))
+    claimed = await store.claim_webhooks(9)
+    await store.put_webhook(hook()._replace(config=b"new"))
+    await store.delete_webhook(KEY, "gone")
+    await store.rest_webhooks([Rest(webhook, NEVER, parked=5) for webhook in claimed])
+    assert await store.claim_webhooks(9) == await store.webhooks(KEY) == [hook()._replace(config=b"new")]
+
+
+async def test_a_parked_webhook_keeps_its_task_for_the_time_of_retention(store):
+    await store.append(write(0, b"a", state=DONE, webhook=hook()))
+    await store.rest_webhooks([Rest(*await store.claim_webhooks(9), NEVER, parked=50)])
+    assert [await store.purge(50), await store.purge(51)] == [0, 1]
+
+
+async def test_a_sweep_passes_over_what_must_stay_and_takes_all_the_rest(store):
+    def task(n):
+        return write(0, b"a", key=("", str(n)), state=DONE, updated=n // 7, webhook=hook(key=("", str(n))))
+
+    writes = [
+        task(n) if n % 3 == 0 else write(0, b"a", key=("", str(n)), state=DONE, updated=n // 7) for n in range(1800)
+    ]
+    await asyncio.gather(*map(store.append, writes))
+    while await store.purge(NEVER):
+        pass
+    assert (await store.find(Query("", 1)))[1] == 600

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.processes import Process, free_port, need
@@ -66,3 +67,16 @@ class Postgres:
         name = f"test_{secrets.token_hex(4)}"
         self.sql(self.url(), f"CREATE DATABASE {name}")
         return self.url(name)
+
+    @contextmanager
+    def pooler(self, mode, *settings):
+        """A real PgBouncer in front of this server. Yields its port."""
+        port, folder = free_port(), self._folder
+        (folder / "users").write_text(f'"a2a" "{self.password}"\n')
+        own = [f"listen_port = {port}", f"pool_mode = {mode}", "auth_type = scram-sha-256", "auth_file = users"]
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self.port}", "[pgbouncer]", "listen_addr = 127.0.0.1"]
+        (folder / "pooler.ini").write_text("\n".join([*lines, "unix_socket_dir =", *own, *settings]))
+        program = shutil.which("pgbouncer", path="/usr/sbin") or need("pgbouncer")
+        with Process([*self._user, program, "pooler.ini"], cwd=folder) as pooler:
+            pooler.wait_for_port(port)
+            yield port

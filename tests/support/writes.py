@@ -20,8 +20,8 @@ def hook(id="hook", key=KEY, delivered=0):
 
 
 @asynccontextmanager
-async def opened(url):
-    store = await open_store(url)
+async def opened(url, health=None):
+    store = await open_store(url, health)
     try:
         yield store
     finally:

@@ -8,6 +8,7 @@ import asyncpg
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc.store.base import Key
+from a2a_grpc.store.postgres.url import MAX_SECONDS
 
 logger = logging.getLogger("a2a_grpc")
 LIVE = "SELECT FROM a2a_replicas WHERE expires > clock_timestamp()"
@@ -107,7 +108,11 @@ async def read_format(db: asyncpg.Connection) -> int:
 
 async def _outlast_replicas(db: asyncpg.Connection, format: int) -> None:
     """Waits for the leases of killed replicas to run out. A lease that is renewed belongs to one that still serves."""
-    sql = "SELECT id, expires FROM a2a_replicas WHERE expires > clock_timestamp()"
+    # No lease is that long, so a later one comes from a clock that has since been set back.
+    sql = (
+        "SELECT id, expires FROM a2a_replicas "
+        f"WHERE expires - clock_timestamp() BETWEEN interval '0' AND interval '{MAX_SECONDS} s'"
+    )
     leases = set(map(tuple, await db.fetch(sql)))
     if leases:
         logger.warning("waiting for the leases of %d replicas of an earlier release to run out", len(leases))

@@ -9,7 +9,7 @@ from a2a_grpc.errors import SetupError
 logger = logging.getLogger("a2a_grpc")
 LEASE = 12
 _CONNECT_TIMEOUT = 8
-_MAX_SECONDS = 3600
+MAX_SECONDS = 3600
 _UNNEEDED = frozenset(
     {
         # libpq's. The heartbeat finds a dead connection.
@@ -51,11 +51,11 @@ def read_url(url: str) -> Address:
 
 
 def _seconds(name: str, given: str | int, least: int) -> float:
-    problem = SetupError(f"the store's {name} must be a number of seconds from {least} to {_MAX_SECONDS}")
+    problem = SetupError(f"the store's {name} must be a number of seconds from {least} to {MAX_SECONDS}")
     try:
         seconds = float(given)
     except ValueError:
         raise problem from None
-    if not least <= seconds <= _MAX_SECONDS:
+    if not least <= seconds <= MAX_SECONDS:
         raise problem
     return seconds

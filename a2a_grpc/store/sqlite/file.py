@@ -36,7 +36,8 @@ def find_path(name: str, root: Path = Path("/")) -> Path:
     rest = name[slashes.end() :] if slashes else name
     if rest in ("", ":memory:"):
         raise SetupError("sqlite: needs a path, as in sqlite:tasks.db; for no file, use the store `memory`")
-    if slashes and (root / rest.partition("/")[0]).exists():
+    first = rest.partition("/")[0]
+    if slashes and first not in (".", "..") and (root / first).exists():
         logger.warning("the store is %s; write sqlite:/PATH for an absolute path, or sqlite:PATH", root / rest)
         return (root / rest).resolve()
     return Path(rest).expanduser().resolve()

@@ -27,7 +27,8 @@ _ROW_SIZE = 300
 """What any write counts for, beyond its data."""
 _SMALL = 64 * 1024
 """A store that cannot take this many bytes is failing. A larger write may just be too large."""
-_IDLE_SECONDS = 3
+PROBE_SECONDS = 1.0
+"""Between probes of a failing store. An idle one that is well has a third as many."""
 
 
 class _Job(NamedTuple):
@@ -82,12 +83,12 @@ class Writer:
     async def _probe(self) -> None:
         """Only a probe declares the store well again: a disk that is full may still take the odd small write."""
         while True:
-            await asyncio.sleep(1)
+            await asyncio.sleep(PROBE_SECONDS)
             with suppress(UnavailableError):
                 if not self._health.ok:
                     await self.write(lambda db: _scribble(db, 4 * _SMALL))
                     self._health.worked()
-                elif time.monotonic() - self._last_write > _IDLE_SECONDS:
+                elif time.monotonic() - self._last_write > 2.5 * PROBE_SECONDS:
                     await self.write(lambda db: _scribble(db, 8))
 
     async def close(self) -> None:
