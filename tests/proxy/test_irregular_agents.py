@@ -12,6 +12,7 @@ from google.protobuf.json_format import MessageToDict
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
+from a2a_grpc_bridge import connect
 from tests.support.bridged import (
     KINDS,
     answer,
@@ -24,16 +25,16 @@ from tests.support.bridged import (
     crash,
     text_of,
 )
-from tests.support.calls import check_allows_only_reads, collect, state
+from tests.support.calls import collect, state
+from tests.support.peers import IRREGULAR_AGENTS
 from tests.support.processes import run_cli
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]  # The first run installs the packages.
 LIVE = ["langgraph016", "agno3", "sdk03rest", "js03grpc", "js03rest"]
-NAMES = [*LIVE, "trpc", "java03"]
 ANSWERS = {"hello": "hello", "chunks": "abc"}
 
 
-@pytest.fixture(scope="module", params=product(NAMES, KINDS), ids="-".join)
+@pytest.fixture(scope="module", params=product(IRREGULAR_AGENTS, KINDS), ids="-".join)
 async def agent(request, real_agent):
     name, kind = request.param
     async with bridged(real_agent(name), kind) as calls:
@@ -55,11 +56,17 @@ def check_is_one_task(events):
         assert (update.task_id, update.context_id) == (task.id, task.context_id)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", IRREGULAR_AGENTS)
 def test_probe_confirms_the_agent(name, real_agent):
     result = run_cli("probe", real_agent(name).url, "-o", "json")
     assert result.returncode == 0, result.stdout + result.stderr
     assert json.loads(result.stdout)["name"] == "zoo"
+
+
+@pytest.mark.parametrize("name", IRREGULAR_AGENTS)
+async def test_the_python_client_gets_the_whole_answer_with_no_bridge(name, real_agent):
+    async with connect(real_agent(name).url) as remote:
+        assert (await remote.send("chunks")).text == "abc"
 
 
 @pytest.mark.parametrize("text", ANSWERS)
@@ -171,7 +178,18 @@ async def test_each_side_reads_the_bytes_that_the_other_sent(name, kind, real_ag
 
 async def test_a_finished_task_cannot_be_canceled_or_continued(agent):
     task = await agent.send("hello")
-    await check_allows_only_reads(agent, await agent.get(task.id))
+    before = await agent.get(task.id)
+    for attempt, refusal in (
+        (agent.cancel(task.id), e.TaskNotCancelableError),
+        (agent.send("again", task=task), e.UnsupportedOperationError),
+        (collect(agent.subscribe(task.id)), e.UnsupportedOperationError),
+    ):
+        with pytest.raises(refusal):
+            await attempt
+    after = await agent.get(task.id)
+    assert (state(after), answer(after)) == (t.TASK_STATE_COMPLETED, "hello")
+    if agent.can("keep ids"):
+        assert after == before
 
 
 async def test_an_unknown_task_is_not_found_with_its_error_info(agent):

@@ -18,7 +18,7 @@ from tests.support.calls import check_allows_only_reads, client, collect, reques
 from tests.support.peers import AGENTS
 from tests.support.processes import run_cli
 
-pytestmark = pytest.mark.timeout(600)  # The first run installs the packages.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]  # The first run installs the packages.
 DIALECTS = dict(zip(AGENTS, ["1.0", "0.3", "0.2", "1.0", "0.1", "python-a2a", "0.1", "1.0"], strict=True))
 
 
@@ -29,7 +29,6 @@ async def agent(request, real_agent):
         yield calls
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", AGENTS)
 def test_probe_names_the_dialect(name, real_agent):
     report = json.loads(run_cli("probe", real_agent(name).url, "-o", "json").stdout)

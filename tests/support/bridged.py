@@ -31,6 +31,7 @@ LIMITS = [
     Limit(("agno3",), "ask", "it has no state for waiting, and ignores a message's task id"),
     Limit(("agno3",), "send bytes", "it passes on only those of a run's files that have a URL"),
     Limit(("agno3",), "echo files", "a run's own input is never part of its output"),
+    Limit(("agno3",), "keep ids", "each read gives its messages and artifacts new ids", ("plain",)),
     Limit(("langgraph016",), "echo data", "a data part becomes the graph's input, and no part of a message"),
     Limit(("langgraph016",), "recall a question", "GetTask leaves out the artifact that holds it", ("plain",)),
     Limit(("js03grpc", "js03rest"), "name files", "its protobuf schema has no field for a file's name"),

@@ -135,7 +135,9 @@ PEERS = {
     "trpc": Peer("recorded/replay.py", None, ("trpc",)),
     "java03": Peer("recorded/replay.py", None, ("java03",)),
 }
+# These echo any message as an artifact, and ask in plain text.
 AGENTS = ["sdk1", "sdk03", "sdk02", "fasta2", "fasta02", "pya2a", "a2aserver", "js1"]
+IRREGULAR_AGENTS = [name for name in PEERS if name not in AGENTS]
 
 
 def agent_script(name):
