@@ -247,7 +247,7 @@ async def test_a_message_is_spelled_again_as_the_agents_refusal_asks(version, me
 async def test_a_correct_agents_refusal_of_a_file_is_passed_on_as_it_is():
     def refuse(params):
         raise Refusal(
-            {"code": -32602, "message": "Invalid params", "data": [ERROR_INFO | {"reason": "INVALID_PARAMS"}]}
+            {"code": -32602, "message": "Unsupported part type", "data": [ERROR_INFO | {"reason": "INVALID_PARAMS"}]}
         )
 
     async with scripted("1.0") as agent, found_at(agent.url) as calls:
@@ -255,6 +255,24 @@ async def test_a_correct_agents_refusal_of_a_file_is_passed_on_as_it_is():
         with pytest.raises(e.InvalidParamsError):
             await calls.send(FILE)
     assert len(agent.calls("SendMessage")) == 1
+
+
+async def test_once_a_file_has_got_through_a_refused_one_is_not_sent_in_another_shape():
+    agent = Picky("1.0")
+    async with reached(agent) as calls:
+        await calls.send(FILE)
+        agent.failure = (200, {"error": {"code": -32005, "message": "Unsupported part type"}})
+        with pytest.raises(e.ContentTypeNotSupportedError):
+            await calls.send(FILE)
+    assert len(agent.ran) == 2
+
+
+async def test_an_agent_that_is_replaced_by_one_with_fewer_methods_is_found_afresh():
+    agent = Picky()
+    async with reached(agent) as calls:
+        agent.layout, agent.has = "rest", ("send",)
+        found = await calls.discovery.find(Call())
+        assert (texts(await Calls(found.client).send("hi")), found.dialect) == (["hi"], "http+json-0.3")
 
 
 async def test_a_context_is_sent_to_an_agent_that_without_it_only_says_not_found():

@@ -86,7 +86,7 @@ class Discovery:
         files.start_over(best.answer.file_guess)
         if files.is_guess and best.forms[0].dialect.guesses_files:
             logger.info("%s", files.caveat)
-        client = FormClient(choice.forms, self._contexts, self._link.noticed, rival=best.rival)
+        client = FormClient(choice.forms, self._contexts, self._link.noticed, rival=best.rival, exact=is_trusted(best))
         if best.answer.needs_context:
             client.needs_context()
         return client
@@ -128,6 +128,8 @@ def _is_unchanged(last: Found, card: t.AgentCard, choice: Choice) -> bool:
         return False
     if choice.best.standing is Standing.CONFIRMED:
         return _verdict(last.probed) == _verdict(choice.best)
+    if last.probed.standing is Standing.CONFIRMED and choice.best.lacks_reads:
+        return False
     # A look that shows less, as it does without credentials, is no sign of a change.
     shows_more = last.probed.standing is Standing.TURNED_AWAY and choice.best.standing is not Standing.TURNED_AWAY
     return last.client.form in choice.forms and (last.confirmed or not shows_more)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import aclosing
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 from yarl import URL
 
@@ -31,18 +31,14 @@ _BY_STATUS: list[tuple[str, tuple[s.AnyOperation, ...], type[e.A2AError]]] = [
 ]
 
 
-class HttpRequest(NamedTuple):
-    verb: str
-    url: URL
-    headers: dict[str, str]
-    body: bytes | None
+HttpRequest = tuple[str, URL, dict[str, str], bytes | None]
+"""The verb, the URL, the headers and the body."""
 
 
 class JsonWire(Wire):
     _codes: Mapping[int, type[e.A2AError]] | None = None
     _files: FileForm | None = None
     _spelling: Spelling
-    _ACCEPT: ClassVar = {True: "text/event-stream", False: "application/json"}
 
     def __init__(self, peer: HttpPeer, url: URL, noticed: Noticed | None = None) -> None:
         self._peer = peer
@@ -55,12 +51,13 @@ class JsonWire(Wire):
     def _headers(self, operation: s.AnyOperation, call: s.Call, version: str) -> dict[str, str]:
         headers = s.outgoing_headers(call, version)
         headers["content-type"] = "application/json"
-        headers["accept"] = self._ACCEPT[operation.streaming]
+        headers["accept"] = "text/event-stream" if operation.streaming else "application/json"
         return headers
 
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call, edit: Edit | None = None) -> Any:
         try:
-            reply = await self._peer.fetch(*self._write(operation, request, call, edit), call)
+            verb, url, headers, body = self._write(operation, request, call, edit)
+            reply = await self._peer.fetch(verb, url, headers, body, call)
         except e.A2AError as error:
             raise _by_status(error, operation) from None
         reader = ReplyReader(self._spelling, self._notice)

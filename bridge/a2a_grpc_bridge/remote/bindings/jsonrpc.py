@@ -8,6 +8,7 @@ from yarl import URL
 
 from a2a_grpc import service as s
 from a2a_grpc.generations import GENERATIONS, Generation
+from a2a_grpc.values import new_id
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects import JSONRPC, V1
 from a2a_grpc_bridge.remote.bindings.base import Binding, Dialect, Edit, Endpoint, Link, lacking
@@ -41,14 +42,17 @@ class JsonRpcClient(JsonWire):
         headers = self._headers(operation, call, shapes.version)
         if operation not in shapes.methods:
             if operation is s.EXTENDED_CARD and shapes.extended_card_path:
-                return HttpRequest("GET", below(self._url, shapes.extended_card_path), headers, None)
+                return "GET", below(self._url, shapes.extended_card_path), headers, None
             raise lacking(shapes.version, operation)
-        params = shapes(upstream=True, task_id=call.new_task_id).params_down(operation, codec.encode(request))
+        params = codec.encode(request)
+        if shapes is not V1:
+            params = shapes(upstream=True, task_id=call.new_task_id).params_down(operation, params)
         if edit:
             params = edit(params)
-        body = orjson.dumps({"jsonrpc": "2.0", "id": 1, "method": shapes.methods[operation], "params": params})
+        # Some agents read only a string as the id, and some name a task after it.
+        body = orjson.dumps({"jsonrpc": "2.0", "id": new_id(), "method": shapes.methods[operation], "params": params})
         url = below(self._url, self._paths[operation]) if self._paths else self._url
-        return HttpRequest("POST", url, headers, body)
+        return "POST", url, headers, body
 
 
 def _dialect(name: str) -> Dialect:

@@ -63,12 +63,12 @@ def _request(verb: str, base: URL, path: str, headers: dict[str, str], fields: J
         path = "/".join(step if step.strip(".") else step.replace(".", "%2E") for step in path.split("/"))
     url = below(base, path)
     if verb == "POST":
-        return HttpRequest(verb, url, headers, orjson.dumps(fields))
+        return verb, url, headers, orjson.dumps(fields)
     if fields:
         pairs = {name: str(value).lower() if type(value) is bool else value for name, value in fields.items()}
         joint = "&" if url.raw_query_string else "?"
         url = URL(f"{url}{joint}{urlencode(pairs, quote_via=quote)}", encoded=True)
-    return HttpRequest(verb, url, headers, None)
+    return verb, url, headers, None
 
 
 _CURRENT = Dialect(name="http+json", binding="HTTP+JSON", generation=V1_0, spelling=Spelling.CURRENT)

@@ -68,6 +68,8 @@ class Prober:
             except e.InvalidAgentResponseError as error:
                 failure = failure or error
                 continue
+            if probed.standing is Standing.TURNED_AWAY:  # That may come from a gateway, for any URL.
+                probed.forms += [form for form in self.unprobed(site) if form not in probed.forms]
             if probed.standing is not Standing.POSSIBLE:
                 return [probed]
             found.append(probed)

@@ -15,8 +15,8 @@ from a2a_grpc_bridge.remote.bindings.base import Edit
 from a2a_grpc_bridge.remote.bindings.json_wire import bare_status
 from a2a_grpc_bridge.remote.forms.contexts import Contexts
 from a2a_grpc_bridge.remote.forms.form import Form
-from a2a_grpc_bridge.remote.forms.rewrites import ABOUT_A_TASK, SENDS, WITH_CONTEXT
-from a2a_grpc_bridge.remote.forms.search import Search, Way
+from a2a_grpc_bridge.remote.forms.rewrites import ABOUT_A_TASK, SENDS, WITH_CONTEXT, has_file
+from a2a_grpc_bridge.remote.forms.search import Known, Search, Way
 from a2a_grpc_bridge.remote.habits import Noticed
 
 # After every form has lacked an operation, only the likeliest is asked for so long.
@@ -27,9 +27,18 @@ class FormClient(s.Dispatcher):
     """Remembers, for each operation, the way that last worked, since agents mix generations between methods too."""
 
     def __init__(
-        self, forms: Sequence[Form], contexts: Contexts, noticed: Noticed, *, rival: Form | None = None
+        self,
+        forms: Sequence[Form],
+        contexts: Contexts,
+        noticed: Noticed,
+        *,
+        rival: Form | None = None,
+        exact: bool = False,
     ) -> None:
-        """`forms` are the plausible ones, likeliest first. No probe could tell the first from its `rival`."""
+        """`forms` are the plausible ones, likeliest first. No probe could tell the first from its `rival`.
+
+        An agent that is `exact` answered a probe as 1.0 says, so it is not watched for whether it reads 1.0's files.
+        """
         self.form = forms[0]
         """The form that takes the agent's sends, or is expected to."""
         self.contexts = contexts
@@ -37,6 +46,8 @@ class FormClient(s.Dispatcher):
         """An operation that used to work is gone from every form, so this is another agent."""
         self._forms = forms
         self._rival = rival
+        self._watches_files = not exact
+        self._takes_files = False
         self._noticed = noticed
         self._ways: dict[s.AnyOperation, Way] = {}
         self._worked: set[s.AnyOperation] = set()
@@ -69,6 +80,8 @@ class FormClient(s.Dispatcher):
                 continue
             if search or operation not in self._worked:
                 self._learn(operation, way)
+            if self._watches_files:
+                self._note_files(operation, request)
             if sent is not request and operation is s.SEND:
                 _check_session(sent, response)
             call.activated = passed.activated
@@ -91,6 +104,8 @@ class FormClient(s.Dispatcher):
                     return
                 if search or operation not in self._worked:
                     self._learn(operation, way)
+                if self._watches_files:
+                    self._note_files(operation, request)
                 call.activated = passed.activated
                 noted = self.contexts.note(event)
                 yield event
@@ -107,6 +122,8 @@ class FormClient(s.Dispatcher):
     ) -> tuple[Any, s.Call, Edit | None]:
         """Adds what the caller could not know that this way needs. The caller's own objects stay as they are."""
         form = way.form
+        if form is self.form and way.rewrite is None and not form.dialect.generation.caller_names_tasks:
+            return request, call, None
         if form.tenant != self.form.tenant and request.tenant == self.form.tenant:
             request = _copy(request)
             request.tenant = form.tenant
@@ -132,8 +149,12 @@ class FormClient(s.Dispatcher):
             forms = [form for form in forms if form.dialect.generation.has_tenants]
         if time.monotonic() < self._searched.get(operation, 0):
             forms = []
-        proven = self.has_worked(*SENDS) if operation in SENDS else self.has_worked(operation)
-        return Search(operation, request, forms, proven=proven, context_id=self._context_of(operation, request))
+        known = Known(
+            works=self.has_worked(*SENDS) if operation in SENDS else self.has_worked(operation),
+            takes_files=self._takes_files,
+            context_id=self._context_of(operation, request),
+        )
+        return Search(operation, request, forms, known)
 
     def _next(self, search: Search, way: Way, operation: s.AnyOperation, request: Any, error: e.A2AError) -> Way:
         if operation in ABOUT_A_TASK:
@@ -160,6 +181,12 @@ class FormClient(s.Dispatcher):
         route_exists = operation in self._worked or (is_new_to_us and self.has_worked(*SENDS))
         if id_is_in_path and is_bare_404 and route_exists:
             raise e.TaskNotFoundError.of(request.id)
+
+    def _note_files(self, operation: s.AnyOperation, request: Any) -> None:
+        """Once a file has got through, a refusal of another is about that file, and not about its shape."""
+        if operation in SENDS and has_file(request):
+            self._takes_files = True
+            self._watches_files = False
 
     def _learn(self, operation: s.AnyOperation, way: Way) -> None:
         form = way.form

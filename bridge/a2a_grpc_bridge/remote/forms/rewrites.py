@@ -11,6 +11,7 @@ from typing import Any
 
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
+from a2a_grpc import types as t
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.dialects import V03
@@ -36,19 +37,23 @@ class Rewrite:
     apply: Callable[[Json, Any, str], Json]
     """From the JSON as the dialect wrote it, the request, and the context of its task."""
     for_files: bool = False
-    """It changes only files, so that the agent took other sends proves nothing about it."""
+    """It changes only files, so only a send with a file can prove that it is not needed."""
     despite_error_info: bool = False
-    """Its words are plain enough to be believed of an agent that names its errors as 1.0 asks."""
+    """It is harmless enough to try on an agent that names its errors as 1.0 asks, and so reads 1.0's shapes."""
 
     def fits(self, dialect: Dialect, operation: s.AnyOperation, request: Any) -> bool:
         if operation not in self.operations or dialect.spelling not in self.spellings:
             return False
-        return not self.for_files or any(part.HasField("raw") or part.HasField("url") for part in request.message.parts)
+        return not self.for_files or has_file(request)
 
     def is_called_for(self, error: e.A2AError) -> bool:
         if error.typed and not self.despite_error_info:
             return False
         return bool(re.search(self.words, words_of(error), re.IGNORECASE | re.DOTALL))
+
+
+def has_file(request: t.SendMessageRequest) -> bool:
+    return any(part.WhichOneof("content") in ("raw", "url") for part in request.message.parts)
 
 
 def _each_part(change: Callable[[Json], Json]) -> Callable[[Json, Any, str], Json]:
@@ -87,7 +92,6 @@ REWRITES = (
         words=rf"(unsupported|unknown|invalid|unrecognized) (message )?part\b|part (type|kind)|{_QUOTED_FIELD}",
         apply=_each_part(_old_file),
         for_files=True,
-        despite_error_info=True,
     ),
     Rewrite(
         notice="files are sent in the shapes of both 1.0 and 0.3, since the agent refuses 1.0's alone",

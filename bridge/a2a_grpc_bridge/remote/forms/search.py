@@ -12,6 +12,8 @@ from a2a_grpc_bridge.remote.forms.refusals import MISSING, Refusal, judge
 from a2a_grpc_bridge.remote.forms.rewrites import REWRITES, WITH_CONTEXT, Rewrite
 from a2a_grpc_bridge.remote.http import NotSentError
 
+_QUOTED_LENGTH = 200
+
 
 @dataclass(frozen=True, slots=True)
 class Way:
@@ -19,23 +21,31 @@ class Way:
     rewrite: Rewrite | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Known:
+    """What earlier calls have shown."""
+
+    works: bool
+    """The first way has taken such a request."""
+    takes_files: bool
+    context_id: str
+    """Of the task that the request is about."""
+
+
 class Search:
     """Gives the next way to try, for as long as each refusal shows that nothing ran. No way is given twice."""
 
-    def __init__(
-        self, operation: s.AnyOperation, request: Any, forms: Sequence[Form], *, proven: bool, context_id: str
-    ) -> None:
-        """`proven` says that the first way has taken this operation before."""
+    def __init__(self, operation: s.AnyOperation, request: Any, forms: Sequence[Form], known: Known) -> None:
         self._operation = operation
         self._request = request
         self._forms = forms
-        self._proven = proven
-        self._context_id = context_id
+        self._known = known
         self._tried: list[Way] = []
         self._reached: Endpoint | None = None
         """Where the agent may have read the request. It serves the same work elsewhere, so we stay there."""
         self._answered: list[Endpoint] = []
         self._cause: e.A2AError | None = None
+        self._first_words = ""
         self.exhausted = False
         """Every form lacks the operation."""
 
@@ -43,6 +53,8 @@ class Search:
         """The next way. If there is none, raises the error that says most."""
         is_first = not self._tried
         self._tried.append(way)
+        if is_first:
+            self._first_words = error.message[:_QUOTED_LENGTH]
         refusal = judge(error, way.form, self._operation)
         if isinstance(error, NotSentError) and not is_first:
             refusal = Refusal.NO_ROUTE
@@ -68,7 +80,7 @@ class Search:
         raise self._cause or self._missing(error)
 
     def _is_proven(self, way: Way) -> bool:
-        return self._proven and way.form == self._tried[0].form
+        return self._known.works and way.form == self._tried[0].form
 
     def _rewritten(self, way: Way, error: e.A2AError, refusal: Refusal) -> Way | None:
         plain = Way(way.form)
@@ -85,10 +97,9 @@ class Search:
         if rewrite is WITH_CONTEXT:
             # A read or a cancel is safe to ask again, whatever became of it.
             unfound = isinstance(error, e.TaskNotFoundError) and not error.typed and not self._is_proven(way)
-            return bool(self._context_id) and (unfound or rewrite.is_called_for(error))
-        if refusal is Refusal.OTHER or (self._is_proven(way) and not rewrite.for_files):
-            return False
-        return rewrite.is_called_for(error)
+            return bool(self._known.context_id) and (unfound or rewrite.is_called_for(error))
+        is_needless = self._is_proven(way) and (self._known.takes_files or not rewrite.for_files)
+        return refusal is not Refusal.OTHER and not is_needless and rewrite.is_called_for(error)
 
     def _other_form(self) -> Form | None:
         routes = {way.form.route(self._operation) for way in self._tried}
@@ -112,4 +123,4 @@ class Search:
         others = dict.fromkeys(way.form.wire.name_of(self._operation) for way in self._tried)
         del others[name]
         also = f" (nor {', '.join(map(str, others))})" if others else ""
-        return e.MethodNotFoundError(f"the agent has no method {name}{also}")
+        return e.MethodNotFoundError(f"the agent has no method {name}{also}: {self._first_words}")
