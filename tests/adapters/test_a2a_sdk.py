@@ -6,8 +6,11 @@ import sys
 from urllib.request import urlopen
 
 import pytest
+from a2a import types as sdk
+from a2a.utils.errors import InvalidParamsError as SdkInvalidParams
 
 from a2a_grpc import errors as e
+from a2a_grpc import types as t
 from tests.agents.sdk_demo import Demo
 from tests.support.calls import client, collect, eventually, running, texts
 from tests.support.processes import ROOT, Served
@@ -54,3 +57,19 @@ def test_nothing_else_needs_the_sdk():
         "import sys, a2a_grpc.testing, a2a_grpc_bridge.cli; from a2a_grpc_bridge import *; print('a2a' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("library", ["ours", "the SDK's"])
+async def test_a_subclass_of_an_error_ends_the_task_as_its_parent_does(library):
+    class NoSuchCity(e.InvalidParamsError if library == "ours" else SdkInvalidParams):
+        pass
+
+    class Picky(Demo):
+        async def execute(self, context, queue):
+            status = {"state": t.TASK_STATE_WORKING}
+            await queue.enqueue_event(sdk.TaskStatusUpdateEvent(task_id=context.task_id, status=status))
+            raise NoSuchCity("no such city")
+
+    async with running(Picky) as server, client(server) as calls:
+        status = (await calls.send("Atlantis")).status
+    assert (status.state, status.message.parts[0].text) == (t.TASK_STATE_REJECTED, "no such city")

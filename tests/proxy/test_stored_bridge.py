@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 import sqlite3
+import uuid
 from contextlib import asynccontextmanager, closing
 
 import pytest
@@ -459,3 +460,14 @@ async def test_the_command_in_the_docs_gives_an_agent_a_memory(real_agent, tmp_p
             async with client(server) as calls:
                 await calls.send("hi")
                 assert (await calls.list()).total_size == count
+
+
+async def test_the_agent_is_given_one_uuid_for_each_of_a_callers_contexts():
+    async with scripted("0.3") as upstream:
+        upstream.card["capabilities"] = {}
+        upstream.methods["message/send"] = lambda params: old_task("completed", "done")
+        async with bridge(upstream.url) as calls:
+            for context_id in ("trip", "trip", "other"):
+                await calls.send("hi", context_id=context_id)
+    first, again, other = (call.params["message"]["contextId"] for call in upstream.calls("message/send"))
+    assert str(uuid.UUID(first)) == first == again != other

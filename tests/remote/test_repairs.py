@@ -214,3 +214,48 @@ async def test_two_first_requests_of_a_0_1_caller_at_once_run_the_task_once():
         release.set()
         assert [(reply.task.id, texts(reply.task)) for reply in await replies] == [("mine", ["done"])] * 3
     assert len(agent.calls("message/stream")) == 1
+
+
+@pytest.mark.parametrize("reply", ["canceled", "working"])
+async def test_a_task_that_the_agent_drops_when_it_is_canceled_stays_canceled(reply):
+    def cancel(params):
+        del agent.tasks["t1"]
+        return old_task(reply)
+
+    async with bridged("0.3") as (agent, calls):
+        agent.tasks["t1"] = old_task("working")
+        agent.methods["tasks/cancel"] = cancel
+        watching = calls.subscribe("t1")
+        await anext(watching)
+        assert state(await calls.cancel("t1")) == state(await calls.get("t1")) == t.TASK_STATE_CANCELED
+        assert state((await collect(watching))[-1]) == t.TASK_STATE_CANCELED
+        calls.headers = {"authorization": "Bearer another"}
+        with pytest.raises(e.TaskNotFoundError):
+            await calls.get("t1")
+
+
+async def test_an_empty_reply_from_an_agent_that_streams_is_an_error_and_its_stream_is_used_next():
+    def message(*texts):
+        return {"kind": "message", "role": "agent", "messageId": "m", "parts": [{"text": text} for text in texts]}
+
+    async with bridged("0.3") as (agent, calls):
+        agent.methods["message/send"] = lambda params: message()
+        agent.methods["message/stream"] = streaming(message(), message("Hel"), message("lo"), message())
+        with pytest.raises(e.InvalidAgentResponseError, match="empty Message"):
+            await calls.send("hi")
+        reply = await calls.service.send_message(request("hi"), calls.call())
+    assert [part.text for part in reply.message.parts] == ["Hello"]
+
+
+async def test_sentences_of_progress_that_become_the_answer_stay_apart():
+    def said(text):
+        message = {"role": "agent", "parts": [{"kind": "text", "text": text}]}
+        return IDS | {"kind": "status-update", "status": {"state": "working", "message": message}}
+
+    done = IDS | {"kind": "status-update", "status": {"state": "completed"}, "final": True}
+    async with bridged("0.3") as (agent, calls):
+        agent.methods["message/stream"] = streaming(
+            old_task("working"), said("Thinking..."), said("It is"), said(" 4."), done
+        )
+        last = (await collect(calls.stream("hi")))[-1]
+    assert [part.text for part in last.status_update.status.message.parts] == ["Thinking...", "It is 4."]

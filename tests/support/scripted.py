@@ -32,6 +32,8 @@ class Scripted:
         self.seen = []
         self.gate = lambda request: None
         """May return a response to give in place of the agent's."""
+        self.answer_with = None
+        """May be an async function of a POST and its JSON, which takes the place of `methods`."""
         self._not_found = {"code": -32001, "message": "no such task"}
         if version == "1.0":
             self._not_found["data"] = [ERROR_INFO | {"reason": "TASK_NOT_FOUND"}]
@@ -50,6 +52,8 @@ class Scripted:
         if request.method == "GET":
             return web.json_response(self.card)
         body = await request.json()
+        if self.answer_with:
+            return await self.answer_with(request, body)
         time = asyncio.get_running_loop().time()
         call = SimpleNamespace(method=body["method"], params=body["params"], request=request, time=time)
         self.seen.append(call)

@@ -212,7 +212,7 @@ class _RelayedTurn:
                     event.artifact_update.task_id = turn.task_id
                     event.artifact_update.context_id = turn.context_id
                     await run.ready()
-                    run.append(event)
+                    await run.write(event)
                     continue
                 turn.call.activated = self._call.activated
                 if kind == "status_update":

@@ -15,11 +15,11 @@ _REFUSED = frozenset({t.TASK_STATE_FAILED, t.TASK_STATE_REJECTED})
 
 
 def holds_content(parts: Iterable[t.Part]) -> bool:
-    return any(part.text or not part.HasField("text") for part in parts)
+    return any(not part.HasField("text") or part.text for part in parts)
 
 
 def has_answer(task: t.Task) -> bool:
-    return holds_content(task.status.message.parts) or any(holds_content(each.parts) for each in task.artifacts)
+    return any(holds_content(each.parts) for each in task.artifacts) or holds_content(task.status.message.parts)
 
 
 def gather(messages: Sequence[t.Message]) -> t.Message | None:

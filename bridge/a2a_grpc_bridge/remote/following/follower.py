@@ -39,6 +39,9 @@ class Remote(Protocol):
     @property
     def work_needs_stream(self) -> bool: ...
 
+    @property
+    def may_hide_answers(self) -> bool: ...
+
     async def read(self, task_id: str) -> t.Task: ...
 
     def rejoin(self, task_id: str) -> Stream | None:
@@ -356,12 +359,11 @@ class Follower:
     def _may_hide_answer(self) -> bool:
         """Whether a read might show what the turn's ending has left unsaid."""
         narrator = self.narrator
-        habits = self._remote.habits
-        if narrator.is_answered or not habits.reads:
+        if narrator.is_answered or not self._remote.habits.reads:
             return False
         if narrator.whole is not None and narrator.whole is self._reading:
             return False
-        return self._policy.thorough or not habits.trusted or narrator.keeps_history
+        return self._policy.thorough or self._remote.may_hide_answers
 
     _STEPS: ClassVar[dict[Phase, Callable[["Follower"], Awaitable[Signal]]]] = {
         Phase.STREAMING: _stream,

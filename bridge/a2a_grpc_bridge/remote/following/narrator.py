@@ -51,7 +51,6 @@ class Narrator:
         self.said: list[bytes] = []
         """The agent's messages in this turn, for as long as they may be its only answer."""
         self.ended_on_message = False
-        self.keeps_history = False
         self._habits = habits
         self._limit = limit
         self._until = until
@@ -120,7 +119,6 @@ class Narrator:
         """`event` is the one that holds the task, which saves a copy."""
         surface(mend_task(task), self._habits)
         self.ended_on_message = False
-        self.keeps_history = self.keeps_history or bool(task.history)
         if self.started:
             self.release_aside()
             self._catch_up(task, self.is_stale(task))

@@ -37,6 +37,8 @@ class Errands:
         self.cancels: dict[Key, asyncio.Event] = {}
         """Those that the agent has yet to answer."""
         self.answers_begin_with_task = False
+        self.keeps_history = True
+        """Until a read of a whole task shows none."""
         self._locator = locator
 
     async def begin(self, operation: s.AnyOperation, request: Any, call: s.Call) -> "Errand":
@@ -61,6 +63,11 @@ class Errand:
     @property
     def work_needs_stream(self) -> bool:
         return self.line.found.generation.work_needs_stream
+
+    @property
+    def may_hide_answers(self) -> bool:
+        """A trusted agent streams its artifacts, so only its history could hold an answer that we have not seen."""
+        return self.shared.keeps_history or not self.habits.trusted
 
     @cached_property
     def caller(self) -> str:

@@ -62,6 +62,8 @@ class Repaired(s.Dispatcher):
         if not habits.trusted:
             return cut_history(await errand.current(request.id), request)
         task = await errand.line.unary(s.GET, request, errand.call)
+        if not request.HasField("history_length"):
+            errand.shared.keeps_history = bool(task.history)
         return cut_history(surface(mend_task(task), habits), request)
 
     async def _send(self, errand: Errand, request: t.SendMessageRequest) -> t.SendMessageResponse:
@@ -71,7 +73,7 @@ class Repaired(s.Dispatcher):
         response = None
         if habits.trusted and not habits.stream_only:
             response = await _send_to_trusted(errand, request)
-        if response is None or not _needs_no_following(response, asked):
+        if response is None or not _needs_no_following(errand, response, asked):
             response = await self._follow_send(errand, request, response)
         if response.HasField("task"):
             cut_history(response.task, asked)
@@ -158,13 +160,13 @@ async def _send_to_trusted(errand: Errand, request: t.SendMessageRequest) -> t.S
     return response
 
 
-def _needs_no_following(response: t.SendMessageResponse, asked: t.SendMessageConfiguration) -> bool:
+def _needs_no_following(errand: Errand, response: t.SendMessageResponse, asked: t.SendMessageConfiguration) -> bool:
     if response.HasField("message"):
         return True
     task = response.task
     state = task.status.state
     if asked.return_immediately:
         return state not in WAITING  # That may be the question which was just answered.
-    if state == t.TASK_STATE_COMPLETED and task.history:
-        return has_answer(task)
+    if state == t.TASK_STATE_COMPLETED:
+        return has_answer(task) or not errand.may_hide_answers
     return state in STOPPED
