@@ -66,8 +66,11 @@ async def test_a_card_that_stops_being_public_stops_being_published():
 async def test_callers_who_arrive_together_each_get_their_own_result(order, store):
     async with scripted("0.3") as agent:
         members_only(agent)
-        async with running(agent.url, store=store) as bridge:
-            async with client(bridge, headers=order[0]) as first, client(bridge, headers=order[1]) as second:
-                results = await asyncio.gather(first.send("hi"), second.send("hi"), return_exceptions=True)
+        async with (
+            running(agent.url, store=store) as bridge,
+            client(bridge, headers=order[0]) as first,
+            client(bridge, headers=order[1]) as second,
+        ):
+            results = await asyncio.gather(first.send("hi"), second.send("hi"), return_exceptions=True)
     assert texts(results[order.index(GOOD)]) == ["done"]
     assert isinstance(results[order.index(BAD)], e.UnauthenticatedError)

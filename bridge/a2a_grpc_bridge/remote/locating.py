@@ -71,11 +71,7 @@ class Locator:
 
     def _adopt(self, found: Found) -> Found:
         self._headers.learn(found.card)
-        if found.confirmed:
-            self._unproven = False
-        elif self.found and self.found.confirmed:  # A caller's credentials have shown more than this look could.
-            self.found.card = found.card
-            found = self.found
+        self._unproven = not found.confirmed
         self.found = found
         self._report(True, f"the agent {found.card.name!r} speaks {found.dialect}")
         return found
