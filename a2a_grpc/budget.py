@@ -44,7 +44,7 @@ class Stage(Enum):
     RECALL = auto()
     """A stored task that a request brings into memory. It is new work too, but does not wait for requests."""
     UPSTREAM = auto()
-    """What another agent has sent, before it joins a task."""
+    """What is being read from another agent or the store, before it joins a task."""
     TASK = auto()
     """A task that is in memory for a turn or a reader."""
     REPLY = auto()
@@ -91,6 +91,8 @@ class Budget:
         self.size = size
         self.held = 0
         """All that is held now, for metrics and tests."""
+        self.released = 0
+        """All that has ever been given back."""
         self._half = size // 2
         self._counted = 0
         """The same, but with no caller counting for more than half of the budget."""
@@ -130,9 +132,11 @@ class Budget:
         if hold.size < SMALL and account.seniors.get(hold.stage) is hold:
             del account.seniors[hold.stage]
         self._tidy(hold.account)
-        if size < 0 and self._waiting and not self._offer_due:
-            self._offer_due = True
-            asyncio.get_running_loop().call_soon(self._offer)
+        if size < 0:
+            self.released -= size
+            if self._waiting and not self._offer_due:
+                self._offer_due = True
+                asyncio.get_running_loop().call_soon(self._offer)
 
     def _try(self, hold: "Hold", size: int) -> bool:
         account = self._accounts.get(hold.account) or _Account()
@@ -163,15 +167,16 @@ class Budget:
                 else:
                     del queues[name]
 
-    def _lobby_has_room(self, name: str, size: int) -> bool:
-        lobby = self.size // _LOBBY_PART
-        account = self._accounts.get(name)
+    def _lobby_has_room(self, hold: "Hold", size: int) -> bool:
+        # A refused request is simply sent again, but a refused event fails its task, so events may fill more.
+        lobby = self.size if hold.stage is Stage.TASK else self.size // _LOBBY_PART
+        account = self._accounts.get(hold.account)
         if account and account.in_lobby:
             return account.in_lobby + size <= lobby // 2 and self._in_lobby + size <= lobby
         return self._in_lobby < lobby
 
     async def _wait(self, hold: "Hold", size: int, in_memory: int, seconds: float | None) -> None:
-        if in_memory and not self._lobby_has_room(hold.account, in_memory):
+        if in_memory and not self._lobby_has_room(hold, in_memory):
             raise self.refusal()
         account = self._account(hold.account)
         waiter = _Waiter(hold, size, asyncio.get_running_loop().create_future())

@@ -38,6 +38,12 @@ class Limits:
         default = max(_LEAST_DEFAULT_BUDGET, 16 * self.max_message_size, 4 * self.max_task_size)
         object.__setattr__(self, "budget", Budget(self.max_buffered_bytes or default))
 
+    def turns_of_one_caller(self, *, alone: bool) -> int:
+        """How many turns one caller may have running. By default, one who is not alone leaves a quarter to the rest."""
+        if self.max_turns_per_caller:
+            return self.max_turns_per_caller
+        return self.max_turns if alone else self.max_turns - self.max_turns // 4
+
     @property
     def max_open_calls(self) -> int:
         """One caller's calls that wait for their single reply: enough for all its turns, and a reader beside each."""

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
-from itertools import count, islice
+from itertools import count
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -31,7 +31,6 @@ from a2a_grpc.task.states import FINISHED, RUNNING, STOPPED, State, check_subscr
 logger = logging.getLogger("a2a_grpc")
 _TICK = 1.0
 _TICKS_BETWEEN_OWN_CHECKS = 60
-_ADOPTED_AT_ONCE = 100
 
 
 class Engine:
@@ -85,14 +84,14 @@ class Engine:
             event.message.CopyFrom(replied.message)
         else:
             if event.task.status.state in RUNNING:
-                log.footprint.enter(self._budget, send.account, log.size)
+                log.add_reader(self._budget, send.account)
                 try:
                     yield event
                     async with aclosing(self._logs.follow(log, version, STOPPED)) as events:
                         async for event in events:
                             yield event
                 finally:
-                    log.footprint.leave()
+                    log.remove_reader()
                 return
         yield event
 
@@ -100,7 +99,7 @@ class Engine:
         self._agent.admit(call, streaming=True)
         account = account_of(call)
         log, event, version = await self._reader.subscribe(key_of(request.tenant, call, request.id), account)
-        log.footprint.enter(self._budget, account, log.size)
+        log.add_reader(self._budget, account)
         try:
             check_subscribable(event.task.status.state)
             yield event
@@ -108,7 +107,7 @@ class Engine:
                 async for event in events:
                     yield event
         finally:
-            log.footprint.leave()
+            log.remove_reader()
 
     async def get_task(self, request: t.GetTaskRequest, call: Call) -> t.Task:
         return await self._reader.get(key_of(request.tenant, call, request.id), account_of(call), request)
@@ -163,7 +162,7 @@ class Engine:
         """Fills `task` with the task as the turn begins. Returns its log and version once that much is stored."""
         while True:
             log, run = await self._intake.begin(send)
-            log.footprint.enter(self._budget, send.account, log.size)
+            log.add_reader(self._budget, send.account)
             try:
                 # A new turn has waited for room already. A repeat can ask for a running task again and again.
                 if run is None and log.size >= SMALL:
@@ -175,7 +174,7 @@ class Engine:
             except Conflict:
                 task.Clear()
             finally:
-                log.footprint.leave()
+                log.remove_reader()
 
     async def _show_when_stopped(self, log: TaskLog, send: Send, task: t.Task) -> None:
         """Fills `task` with the task once its turn is over and stored."""
@@ -187,7 +186,6 @@ class Engine:
                 if log.size >= SMALL:
                     await log.reach(log.version)
                     await self._reader.room_for_reply(log, send.account)
-                    log.forget_events()
                 if log.fold.state not in RUNNING:  # Another call may have answered it meanwhile.
                     copy_task(log, task, send.request.configuration)
                     return await log.reach(log.version)
@@ -203,24 +201,12 @@ class Engine:
             self._outbox.wake()
 
     async def _adopt_orphans(self, tick: int) -> None:
-        logs = self._logs
         # A write that was given up for lost may yet land, so our own tasks are also looked at now and then.
-        own = logs.stranded or tick % _TICKS_BETWEEN_OWN_CHECKS == 0
-        logs.stranded = False
-        try:
-            orphans = dict(await logs.store.orphans(False) if logs.store.shared else ())
-            if own:
-                orphans |= {key: version for key, version in await logs.store.orphans(True) if not logs.runs(key)}
-            pending = iter(orphans.items())
-            while some := list(islice(pending, _ADOPTED_AT_ONCE)):
-                await asyncio.gather(*(self._intake.adopt(key, version) for key, version in some))
-        except A2AError:
-            logs.stranded |= own
-            raise
+        await self._logs.adopt_orphans(self._intake.adopt, recheck=tick % _TICKS_BETWEEN_OWN_CHECKS == 0)
 
     async def _purge(self, tick: int) -> None:
-        while self._retention and await self._logs.store.purge(int(max(time.time() - self._retention, 0) * 1e6)):
-            await asyncio.sleep(0)
+        if self._retention:
+            await self._logs.purge(int(max(time.time() - self._retention, 0) * 1e6))
 
     async def close(self, grace: float = 0) -> None:
         """Refuses new turns, lets running ones finish for `grace` seconds, and records what became of the rest."""

@@ -4,7 +4,7 @@ import asyncio
 import copy
 
 from a2a_grpc import types as t
-from a2a_grpc.budget import SMALL
+from a2a_grpc.budget import SMALL, Budget
 from a2a_grpc.engine.footprint import Footprint
 from a2a_grpc.service import Stream
 from a2a_grpc.task.fold import Fold
@@ -23,7 +23,7 @@ class Feed:
     def __init__(self) -> None:
         self.fold = Fold(t.Task())
         self.events: list[bytes] = []
-        """The latest events, ending at `version`."""
+        """The latest events, ending at `version`. A large feed keeps visible ones only while it has readers."""
         self.version = 0
         self.visible = 0
         self.size = 0
@@ -31,7 +31,7 @@ class Feed:
         self.error: Exception | None = None
         """Why no more events will become visible."""
         self._waiters: set[asyncio.Future[None]] = set()
-        self._followers = 0
+        self._readers = 0
         self._opening: tuple[int, t.StreamResponse] | None = None
         self._parsed: tuple[int, t.StreamResponse] | None = None
         """The large event that was read last, and its version."""
@@ -53,13 +53,21 @@ class Feed:
         if self.size > self.footprint.covered:
             self.footprint.cover(self.size)
 
-    def forget_events(self) -> None:
-        """Frees the events, if they are all visible and the one who asks is the only user."""
-        if self.footprint.users == 1 and not self._followers and self.visible == self.version:
-            self.events.clear()
+    def add_reader(self, budget: Budget, account: str) -> None:
+        """Keeps the events from here on, for one who will follow them."""
+        self._readers += 1
+        self.footprint.enter(budget, account, self.size)
+
+    def remove_reader(self) -> None:
+        self._readers -= 1
+        self.footprint.leave()
 
     def show(self, version: int) -> None:
         self.visible = version
+        if self.size >= SMALL and not self._readers:
+            not_visible = self.version - version
+            del self.events[: max(len(self.events) - not_visible, 0)]
+            self._parsed = None
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)
@@ -110,7 +118,7 @@ class Feed:
 
     async def follow(self, version: int, until: frozenset[State]) -> Stream:
         """Yields the updates after a version, through the first status that is in `until`."""
-        self._followers += 1
+        self._readers += 1
         try:
             while True:
                 while version >= self.visible:
@@ -127,4 +135,4 @@ class Feed:
                 if not version % _EVENTS_IN_A_ROW:
                     await asyncio.sleep(0)  # A reader far behind may never have to wait.
         finally:
-            self._followers -= 1
+            self._readers -= 1

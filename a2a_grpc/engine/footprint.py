@@ -59,9 +59,9 @@ class Footprint:
         if self.users:
             self.covered = max(self.covered, size + _STEP)
 
-    async def make_room_beside(self, size: int, in_memory: int) -> None:
+    async def make_room_beside(self, size: int) -> None:
         """The same as `keep_beside`, once there is room."""
-        await self._reserve(size, in_memory)
+        await self._reserve(size, in_memory=0)
         if self.users:
             self._extra += size
 

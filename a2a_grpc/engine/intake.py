@@ -116,8 +116,8 @@ class Intake:
         message.context_id = send.context_id or new_id()
         data = _first_event(message)
         check_size(log, len(data), self._reader.max_task_size)
+        log.register(send.webhook)
         log.begin(data)
-        log.webhook = send.webhook
         run = Run(self._reader, log, send.account, may_reply=not send.is_named)
         turn = Turn(run, send.request, send.call)
         agent = self._agent
@@ -131,7 +131,7 @@ class Intake:
         check_size(log, message.ByteSize(), self._reader.max_task_size)
         self._runner.check_room(send.account)
         message.context_id = task.context_id
-        log.webhook = send.webhook and send.webhook._replace(delivered=log.version)
+        log.register(send.webhook)
         event = t.StreamResponse()
         event.message.CopyFrom(message)
         log.append(event)

@@ -16,6 +16,8 @@ _DEFAULT_PAGE_SIZE = 50
 _TOKEN_FORMAT = b"\x01t"
 # Left for a page's token, counts and framing.
 _PAGE_OVERHEAD = 4096
+# To ask a task's size first costs a read, so while nothing large is about, so many are loaded unseen at once.
+_BLIND_LOADS = 8
 
 
 def _write_token(updated: int, id: str) -> str:
@@ -67,20 +69,30 @@ class Reader:
         self.budget = limits.budget
         self.max_task_size = limits.max_task_size
         self._max_page_bytes = limits.max_message_size // 2
+        self._blind_loads = 0
 
     async def _find(self, key: Key, hold: Hold, patient: bool = False) -> TaskLog:
         """A task's log, once `hold` has grown by its size."""
-        log = await self.logs.find(key)
-        size = log.size
-        if size < SMALL or hold.take(size):
-            return log
-        del log  # Those who wait keep nothing in memory.
-        await hold.reserve(size, patient=patient)
+        if self._blind_loads < _BLIND_LOADS and not self.budget.held:
+            self._blind_loads += 1
+            try:
+                log = await self.logs.find(key)
+            finally:
+                self._blind_loads -= 1
+            size = log.size
+            if size < SMALL or hold.take(size):
+                return log
+            del log  # Those who wait keep nothing in memory.
+        else:
+            size = await self.logs.size(key)
+        if size >= SMALL:
+            await hold.reserve(size, patient=patient)
         return await self.logs.find(key)
 
     async def recall(self, key: Key, account: str) -> TaskLog:
         """`Logs.find`, for work that will keep the log in memory. It must become the log's user before it awaits."""
-        log = await self.logs.find(key)
+        with self.budget.hold(account, Stage.UPSTREAM) as loading:
+            log = await self._find(key, loading)
         size = log.size
         if size < SMALL or log.footprint.users:
             return log
@@ -113,10 +125,10 @@ class Reader:
             await hold.reserve(log.size, patient=True)
 
     async def subscribe(self, key: Key, account: str) -> tuple[TaskLog, t.StreamResponse, int]:
-        """A task's log, with a stream's first event and its version. The reader must then become the log's user."""
+        """A task's log, with a stream's first event and its version. The caller adds itself as a reader at once."""
         while True:
             log = _existing(await self.recall(key, account))
-            log.footprint.enter(self.budget, account, log.size)
+            log.add_reader(self.budget, account)
             try:
                 with suppress(Conflict), self.budget.hold(account, Stage.REPLY) as hold:
                     if log.size >= SMALL and not log.has_opening:
@@ -126,11 +138,11 @@ class Reader:
                     await log.reach(version)
                     return log, event, version
             finally:
-                log.footprint.leave()
+                log.remove_reader()
 
     async def page(self, owner: str, account: str, request: t.ListTasksRequest, grpc: bool) -> t.ListTasksResponse:
         size = request.page_size or _DEFAULT_PAGE_SIZE
-        positions, total = await self.logs.store.find(_query(owner, size + 1, request))
+        positions, total = await self.logs.positions(_query(owner, size + 1, request))
         response = t.ListTasksResponse(page_size=size, total_size=total)
         room = self._max_page_bytes
         if grpc:

@@ -68,12 +68,12 @@ class Run:
     @property
     def is_stored(self) -> bool:
         """Whether the task has gone to the store. Until it has, the call can still be refused."""
-        return bool(self.log.sent)
+        return self.log.is_stored
 
     @property
     def is_current(self) -> bool:
         """False once a cancel, the watchdog or a later turn has taken the task away."""
-        return self.log.runner is self.runner
+        return self.log.is_run_by(self.runner)
 
     def enter(self, request_weight: int) -> None:
         """Begins to count what the turn keeps in memory."""
@@ -90,8 +90,10 @@ class Run:
 
     async def notes_of(self, task_id: str) -> dict[str, str]:
         """The notes of another of this owner's tasks; none if there is no such task."""
-        other = await self.log.logs.find((self.owner, task_id))
-        return other.notes
+        return await self.log.notes_of(task_id)
+
+    async def context_predates_format_2(self) -> bool:
+        return await self.log.context_predates_format_2()
 
     async def read_all(self, ids: Iterable[str]) -> list[t.Task]:
         """Those of this owner's tasks that exist."""
@@ -103,7 +105,7 @@ class Run:
 
     async def read_context(self, limit: int) -> list[t.Task]:
         """The latest other tasks in this context, newest first, as far as they can be read together."""
-        positions, _ = await self.log.logs.store.find(Query(self.owner, limit + 1, self.fold.context_id))
+        positions, _ = await self.reader.logs.positions(Query(self.owner, limit + 1, self.fold.context_id))
         others = [id for _, id in positions if id != self.fold.task_id]
         tasks, _ = await self._read(others[:limit])
         return tasks
@@ -113,21 +115,22 @@ class Run:
         tasks: list[t.Task] = []
         total = 0
         for id in ids:
+            key = (self.owner, id)
+            size = await self.reader.logs.size(key)
+            if tasks and total + size > self.reader.budget.size // 2:
+                return tasks, False
+            total += size
+            await self._make_room_to_read(total)
             with suppress(TaskNotFoundError, InternalError):  # One damaged task must not hide the rest.
-                other = await self.log.logs.open((self.owner, id))
-                if tasks and total + other.size > self.reader.budget.size // 2:
-                    return tasks, False
-                total += other.size
-                await self._make_room_to_read(total, other.size)
-                _, task, _ = await self.log.logs.snapshot(other.key)
+                _, task, _ = await self.reader.logs.snapshot(key)
                 tasks.append(task)
         return tasks, True
 
-    async def _make_room_to_read(self, total: int, in_memory: int) -> None:
+    async def _make_room_to_read(self, total: int) -> None:
         """Only the largest read counts, as an executor that reads again is taken to have dropped what it had."""
         more = total - self._largest_read
         if more >= SMALL and self.is_current:
-            await self.log.footprint.make_room_beside(more, in_memory)
+            await self.log.footprint.make_room_beside(more)
             self._largest_read += more
             self._beside += more
 
@@ -140,7 +143,7 @@ class Run:
         log = self.log
         while log.version - log.visible >= _WINDOW and not log.error:
             await log.changed()
-        if log.runner is not self.runner:
+        if not log.is_run_by(self.runner):
             raise asyncio.CancelledError("this turn is over")
 
     async def write(self, event: t.StreamResponse) -> None:

@@ -78,13 +78,11 @@ class Runner:
         """
         run = run_of(turn)
         log = run.log
-        log.stop_runner()
-        log.began = time.monotonic()
         run.enter(weight)
         place = self._slots.enter(run.account)
         task = asyncio.get_running_loop().create_task(self._run(turn, executor, place, contested, lazy))
         run.runner = task
-        log.runner = task
+        log.begin_turn(task)
         self._turns[task] = (run, place)
         task.add_done_callback(self._ended)
         if contested or not lazy:
@@ -95,7 +93,7 @@ class Runner:
         run, place = self._turns.pop(task)
         self._slots.leave(place)
         log = run.log
-        if log.footprint.is_large and log.visible < log.sent:
+        if log.footprint.is_large and log.is_stored and log.visible < log.version:
             storing = asyncio.create_task(_leave_when_stored(run))
             self._storing.add(storing)
             storing.add_done_callback(self._storing.discard)
@@ -130,7 +128,7 @@ class Runner:
         finally:
             self._started.pop(run, None)
             if run.is_current:
-                log.runner = None
+                log.stop_runner()
 
     async def _conclude(self, run: Run) -> None:
         log = run.log
@@ -180,12 +178,7 @@ class Runner:
                 log.append(status_event(log.fold.task, t.TASK_STATE_CANCELED))
                 await log.reach(log.version)
                 return log
-            try:
-                await self._logs.store.seize(key)  # A busy runner elsewhere would win every round.
-                log = await self._logs.open(key)
-            except BaseException:
-                self._logs.stranded = True  # We may hold its lease now.
-                raise
+            log = await self._logs.seize(key)  # A busy runner elsewhere would win every round.
 
     def fail_overdue(self) -> None:
         limit = self._limits.turn_timeout
@@ -204,9 +197,9 @@ class Runner:
         if self._turns:
             await asyncio.wait(self._turns, timeout=grace)
         for log in logs:
-            if log.runner and resumable(log):
+            if log.has_runner and resumable(log):
                 log.stop_runner()
-            elif log.runner:
+            elif log.has_runner:
                 self.fail(log, "The server shut down before the task finished.")
         await self._logs.settle()
         if self._turns:

@@ -11,8 +11,6 @@ from a2a_grpc.limits import Limits
 
 # For so long after another caller was seen, nobody is alone.
 COMPANY_SECONDS = 600
-# In company, and without `max_turns_per_caller`, each caller leaves this part of the slots to the others.
-_SPARED_PART = 4
 # Of so many callers at the head of the rotation, the one with the fewest running turns goes first.
 _CANDIDATES = 8
 
@@ -44,12 +42,7 @@ class Slots:
         self._company_until = -math.inf
 
     def _most_running(self) -> int:
-        limits = self._limits
-        if limits.max_turns_per_caller:
-            return limits.max_turns_per_caller
-        if time.monotonic() < self._company_until:
-            return limits.max_turns - limits.max_turns // _SPARED_PART
-        return limits.max_turns
+        return self._limits.turns_of_one_caller(alone=time.monotonic() >= self._company_until)
 
     def _may_run(self, share: _Share | None) -> bool:
         if self._running >= self._limits.max_turns:

@@ -235,9 +235,7 @@ class ArtifactWriter:
         log = self._run.log
         if error or self._closed or not self._written:
             return
-        if self._written > log.sent:
-            # The store has not seen the last chunk yet, and protobuf merges messages that are joined.
-            log.events[self._written - log.version - 1] += _LAST_CHUNK
+        if log.amend(self._written, _LAST_CHUNK):
             self._closed = True
         else:
             await self.write(END_MARKER, last=True)

@@ -6,27 +6,18 @@ to matter, the process's own size shows what they have cost.
 """
 
 import asyncio
-import mmap
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from a2a_grpc.errors import A2AError, ResourceExhaustedError
 from a2a_grpc.limits import Limits
+from a2a_grpc.memory import WORTH_RETURNING, resident_bytes, return_freed_memory, return_memory_after_bursts
 
 _WATCH_SECONDS = 0.02
 # The part of the budget by which the process may grow, beside the budget, while one request arrives.
 _SLACK_PART = 4
-
-
-def _resident_bytes() -> int:
-    """Linux alone tells it this way. Elsewhere it is 0, and only the time is limited."""
-    with suppress(OSError):
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
-    return 0
 
 
 @dataclass(slots=True)
@@ -56,20 +47,23 @@ class Arrivals:
         if len(self._arriving) > self._harmless:
             self._crowded.set()
         try:
-            return await context.read()
+            data = await context.read()
         except asyncio.CancelledError:
             if arrival.refusal is None or task.uncancel():
                 raise
             raise arrival.refusal from None
         finally:
             self._arriving.pop(task, None)
+        if isinstance(data, bytes) and len(data) >= WORTH_RETURNING:
+            return_freed_memory()  # grpcio has just put it together from two copies in small pieces.
+        return data
 
     def _refuse(self, task: asyncio.Task[Any], refusal: A2AError) -> None:
         self._arriving.pop(task).refusal = refusal
         task.cancel()
 
     async def watch(self) -> None:
-        await asyncio.gather(self._watch_time(), self._watch_memory())
+        await asyncio.gather(self._watch_time(), self._watch_memory(), return_memory_after_bursts(self._budget))
 
     async def _watch_time(self) -> None:
         """One sweep is much cheaper than a timer for each call."""
@@ -81,8 +75,8 @@ class Arrivals:
                 self._refuse(task, ResourceExhaustedError.past("request_timeout", self._timeout, what))
 
     def _unexplained_bytes(self) -> int:
-        resident = _resident_bytes()
-        return resident and resident - self._budget.held
+        resident = resident_bytes()
+        return resident - self._budget.held if resident else 0
 
     async def _watch_memory(self) -> None:
         while True:

@@ -178,7 +178,9 @@ class Settings(AgentSettings):
 
     webhooks: bool = _option(True, "Webhooks", "Offer push notifications.")
     webhook_allow: Words = _option([], "Webhooks", "Private addresses or networks that may be called.")
-    webhook_secret: SecretStr | None = _option(None, "Webhooks", "Sign deliveries with this base64 secret.")
+    webhook_secret: SecretStr | None = _option(
+        None, "Webhooks", "Sign deliveries with this base64 secret, or with several while rotating."
+    )
     webhook_retry_for: float = _option(86_400, "Webhooks", "Seconds of retries before a webhook is parked.", gt=0)
     webhook_timeout: float = _option(10, "Webhooks", "Seconds for one attempt.", gt=0)
 

@@ -2,16 +2,20 @@
 
 import re
 
-from a2a_grpc import limits, validation
-from a2a_grpc.transport import status
-from a2a_grpc_bridge import webhooks
-from a2a_grpc_bridge.dialects import cards_up
+from a2a_grpc import budget, limits, validation
+from a2a_grpc.engine.outbox import dispatcher
+from a2a_grpc.store.memory import store as memory
+from a2a_grpc.transport import advice, status
+from a2a_grpc_bridge.dialects import errors_up, salvage, security_up
 from a2a_grpc_bridge.proxy import aliases, relay
-from a2a_grpc_bridge.remote import discovery, http
-from a2a_grpc_bridge.remote.repairs import flights, service
-from a2a_grpc_bridge.security import signing
+from a2a_grpc_bridge.remote import discovery, http, watching
+from a2a_grpc_bridge.remote.finding import addresses
+from a2a_grpc_bridge.remote.forms import contexts
+from a2a_grpc_bridge.remote.repairs import canceling, recall
+from a2a_grpc_bridge.security import signing, slowing
 from a2a_grpc_bridge.server import listener
 from a2a_grpc_bridge.settings import Settings
+from a2a_grpc_bridge.webhooks import posting
 from tests.support.processes import ROOT
 
 FIXED = {
@@ -21,18 +25,31 @@ FIXED = {
     "id": limits.MAX_ID_BYTES,
     "page size": validation.MAX_PAGE_SIZE,
     "webhooks": limits.MAX_WEBHOOKS,
-    "webhook URL": webhooks.MAX_URL,
+    "webhook URL": posting.MAX_URL,
     "webhook credentials": validation.MAX_HEADER_TEXT,
     "error text": status.MAX_MESSAGE_BYTES,
     "error details": status.MAX_STATUS_BYTES,
     "small replies": http.MAX_ERROR_SIZE,
     "signatures": signing.MAX_SIGNATURES,
-    "security requirements": cards_up.MAX_REQUIREMENTS,
+    "security requirements": security_up.MAX_REQUIREMENTS,
     "task names": aliases.MAX_ALIASES,
-    "unreported failures": flights.KEPT_FAILURES,
+    "task contexts": contexts.KEPT_CONTEXTS,
+    "remembered endings": recall.REMEMBERED_ENDINGS,
+    "retries of absent agents": watching.RETRIES_A_SECOND,
     "discovery": discovery.PROBE_SECONDS,
-    "cancel": service._CANCEL_SECONDS,
-    "upstream outage": relay._PATIENCE,
+    "cancel": canceling.CANCEL_SECONDS,
+    "upstream outage": relay.PATIENCE,
+    "wait for room": budget.WAIT_SECONDS,
+    "open calls": limits.Limits().max_open_calls,
+    "failed attempts": slowing.FREE_FAILURES,
+    "gRPC page": limits.STOCK_GRPC_MESSAGE_SIZE,
+    "webhook senders": dispatcher.MAX_SENDERS,
+    "webhook bytes": dispatcher.WEBHOOK_BYTES,
+    "memory store": memory.MAX_UNFINISHED_SIZE,
+    "refusal body": errors_up.MAX_REFUSAL_BODY,
+    "challenge": advice.MAX_ADVICE_SIZE,
+    "card problems": salvage.MAX_PROBLEMS,
+    "interfaces": addresses.MAX_INTERFACES,
 }
 
 
@@ -40,7 +57,9 @@ def test_the_table_of_limits_has_the_codes_defaults():
     rows = re.findall(r"^\| ([^|]+) \| ([0-9,]+) ?(\w*) \|", (ROOT / "docs/limits.md").read_text(), re.M)
     units = {"": 1, "s": 1, "KiB": 1024, "MiB": limits.MIB}
     options = [name for name, field in Settings.model_fields.items() if field.title == "Limits"]
-    expected = {f"`{name}`": getattr(Settings(), name) for name in (*options, "webhook_timeout")} | FIXED
+    expected = {
+        f"`{name}`": getattr(Settings(), name) for name in (*options, "webhook_timeout", "webhook_retry_for")
+    } | FIXED
     expected["`max_buffered_bytes`"] = Settings().limits.budget.size
-    expected["`max_turns_per_caller`"] = Settings().max_turns
+    expected["`max_turns_per_caller`"] = Settings().limits.turns_of_one_caller(alone=True)
     assert {name: int(number.replace(",", "")) * units[unit] for name, number, unit in rows} == expected
