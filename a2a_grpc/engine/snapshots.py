@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from a2a_grpc.limits import MIB
 from a2a_grpc.task.states import FINISHED, RUNNING, State
 
-_GROWTH = 8
+_GROWTH = 4
 """A waiting task is stored again once it has grown by this part, so all its snapshots together grow as it does."""
 _SMALL_TASK = 8 * 1024
 _LARGE_TAIL = 4 * MIB

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from a2a_grpc.errors import SetupError, UnavailableError
-from a2a_grpc.limits import MAX_ID_BYTES
+from a2a_grpc.limits import MAX_ID_BYTES, MIB
 from a2a_grpc.store import open_store
 from a2a_grpc.store.base import Conflict, Query
 from a2a_grpc.store.health import Health
@@ -271,3 +271,14 @@ async def test_health_follows_the_database_while_nobody_calls(postgres, url):
             await asyncio.to_thread(postgres.start)
         await eventually(lambda: health.ok)
     assert told[-2:] == [False, True]
+
+
+async def test_a_large_write_is_stored_once_though_its_answer_is_lost_and_leaves_nothing_behind(postgres, url):
+    events = [b"a", random.Random(8).randbytes(9 * MIB), b""]
+    async with lossy(postgres, url) as (store, lose):
+        lose(b"notes in the statement")
+        await store.append(write(0, *events, notes=b"notes in the statement"))
+        with pytest.raises(Conflict):
+            await store.append(write(1, *events))
+        assert (await store.load(KEY)).events == events
+    assert postgres.sql(url, "SELECT count(*) FROM a2a_uploads") == "0"

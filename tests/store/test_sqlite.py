@@ -134,8 +134,9 @@ def fill_up(folder):
             filler.write(bytes(4096))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [False, True])
-@pytest.mark.parametrize("size", [3000, 3 * MIB])
+@pytest.mark.parametrize("size", [20_000, 3 * MIB])
 async def test_a_full_disk_is_swept_and_then_takes_writes_again(small_disk, size, restart):
     url, data = f"sqlite:{small_disk}/tasks.db", os.urandom(size)
 
@@ -150,6 +151,11 @@ async def test_a_full_disk_is_swept_and_then_takes_writes_again(small_disk, size
         return results.count(False)
 
     async def sweep_and_refill(store):
+        for _ in range(3):
+            while await store.purge(NEVER):
+                pass
+            assert await fill(store) > first / 2
+        (small_disk / "filler").unlink()
         while await store.purge(NEVER):
             pass
         assert await fill(store) > first / 2

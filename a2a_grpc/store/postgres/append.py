@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Iterator
+from functools import partial
 
 from a2a_grpc.errors import UnavailableError
 from a2a_grpc.limits import MIB
 from a2a_grpc.store.base import Conflict, Write
 from a2a_grpc.store.grouping import GroupCommit
-from a2a_grpc.store.packing import pack
+from a2a_grpc.store.packing import pack, pieces
 from a2a_grpc.store.postgres.link import Link, RefusedError, token
 from a2a_grpc.store.postgres.schema import LIVE, hashed
+from a2a_grpc.store.postgres.upload import upload
 from a2a_grpc.store.postgres.webhooks import INSERT_WEBHOOK, REPLACE_WEBHOOK
 
 _GROUP_SIZE = 8 * MIB
@@ -17,7 +19,7 @@ _Group = dict[bytes, Write]
 
 # One statement is one round trip, and a replica that is paused cannot be holding its locks.
 # The writes come sorted by key, so that replicas lock rows in the same order.
-_APPEND = f"""
+_STATEMENT = f"""
 WITH w AS (
     SELECT * FROM unnest(
         $5::bytea[], $6::bytea[], $7::bytea[], $8::bytea[], $9::integer[], $10::bigint[], $11::bigint[],
@@ -44,14 +46,19 @@ WITH w AS (
         pg_notify($3, concat_ws(' ', $4::bigint, encode(owner, 'hex'), encode(id, 'hex'))) END
 ), done AS (
     SELECT * FROM w WHERE (key IN (SELECT key FROM stored)) IS TRUE -- Always hashed, unlike a join.
-), logged AS (
-    INSERT INTO a2a_events SELECT key, version, $2, events FROM done WHERE events IS NOT NULL
+), {{upload}} logged AS (
+    INSERT INTO a2a_events SELECT key, version, $2, {{events}} FROM done WHERE events IS NOT NULL
 ), registered AS (
     {INSERT_WEBHOOK} SELECT key, webhook, generation, config, delivered, caller FROM done WHERE webhook IS NOT NULL
     {REPLACE_WEBHOOK}
 )
 SELECT key, hooked FROM stored
 """
+_APPEND = _STATEMENT.format(upload="", events="events")
+_APPEND_UPLOADED = _STATEMENT.format(
+    upload="uploaded AS (DELETE FROM a2a_uploads WHERE batch = $2 RETURNING data),",
+    events="(SELECT data FROM uploaded)",
+)
 _LANDED = """
 SELECT key, (SELECT changes IS NOT NULL FROM a2a_tasks WHERE key = w.key)
 FROM unnest($1::bytea[], $2::bigint[]) w(key, version) WHERE $3 IN (
@@ -97,12 +104,16 @@ class Appender:
         link = self._link
         batch = token()
         retried = asyncio.Event()
-        columns = zip(*[_row(key, group[key]) for key in sorted(group)], strict=True)
-        lease = await link.fresh_lease()
-        rows = await link.fetch(_APPEND, lease, batch, link.channel, link.id, *columns, on_retry=retried.set)
+        writes = list(group.values())
+        is_large = len(writes) == 1 and writes[0].needs_log and writes[0].size > _GROUP_SIZE
+        statement = _APPEND_UPLOADED if is_large else _APPEND
+        first = partial(upload, batch, pieces(writes[0].events)) if is_large else None
+        columns = zip(*[_row(key, group[key], is_large) for key in sorted(group)], strict=True)
+        values = await link.fresh_lease(), batch, link.channel, link.id, *columns
+        rows = await link.fetch(statement, *values, first=first, on_retry=retried.set)
         if retried.is_set():
             # What now looks like a conflict may be our own first attempt.
-            rows += await link.fetch(_LANDED, list(group), [write.version for write in group.values()], batch)
+            rows += await link.fetch(_LANDED, list(group), [write.version for write in writes], batch)
         return dict(rows)
 
 
@@ -118,12 +129,13 @@ def _statements(writes: list[Write]) -> Iterator[_Group]:
     yield group
 
 
-def _row(key: bytes, write: Write) -> tuple[object, ...]:
+def _row(key: bytes, write: Write, is_uploaded: bool) -> tuple[object, ...]:
     """A write, as the columns of `_APPEND`."""
     owner, id = write.key
     names = key, owner.encode(), id.encode(), write.context_id.encode()
     progress = write.state, write.updated, write.after, write.version, write.leased, write.running
-    data = write.notes, write.snapshot, pack(write.events) if write.needs_log else None
+    events = [] if is_uploaded else write.events
+    data = write.notes, write.snapshot, pack(events) if write.needs_log else None
     hook = write.webhook
     webhook = (hook.id.encode(), hook.generation, hook.config, hook.delivered, hook.caller) if hook else (None,) * 5
     return *names, *progress, *data, *webhook

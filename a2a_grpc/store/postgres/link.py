@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -157,8 +157,17 @@ class Link:
             await self._renew(self.fetch)
         return self.lease
 
-    async def fetch(self, sql: str, *values: object, on_retry: Callable[[], None] = lambda: None) -> list[Any]:
-        """Runs a statement as its own transaction. After a lost connection it may run twice."""
+    async def fetch(
+        self,
+        sql: str,
+        *values: object,
+        first: Callable[[Any], Awaitable[None]] | None = None,
+        on_retry: Callable[[], None] = lambda: None,
+    ) -> list[Any]:
+        """Runs a statement as its own transaction. After a lost connection it may run twice.
+
+        `first` is given the connection before each try.
+        """
         began = time.monotonic()
         patience = _PATIENCE * max(self._seconds / LEASE, 1)
         while not self._pool.is_closing():
@@ -167,6 +176,8 @@ class Link:
             try:
                 async with asyncio.timeout(seconds), self._pool.acquire() as db:
                     try:
+                        if first:
+                            await first(db)
                         return await db.fetch(sql, *values)
                     except BaseException:
                         with suppress(asyncpg.InterfaceError):  # The pool has taken it back already.

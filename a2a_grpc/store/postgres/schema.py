@@ -57,6 +57,9 @@ CREATE TABLE a2a_contexts (
     holder bytea, -- The task whose turn it is.
     data bytea, PRIMARY KEY (owner, id));
 CREATE INDEX a2a_contexts_by_time ON a2a_contexts (updated);
+-- A large write's events, for the moment between their arrival and its commit.
+CREATE UNLOGGED TABLE a2a_uploads (
+    batch bigint PRIMARY KEY, made timestamptz NOT NULL DEFAULT clock_timestamp(), data bytea NOT NULL);
 CREATE TABLE a2a_format_1_contexts AS SELECT DISTINCT owner, context AS id FROM a2a_tasks;
 ALTER TABLE a2a_format_1_contexts ADD PRIMARY KEY (owner, id);
 -- A webhook rests until `due`, or until there is room in the lane that it `waits_for`. Times are 0 for none.

@@ -15,6 +15,7 @@ from a2a_grpc.limits import MIB
 LOG_SIZE = 6 * MIB
 """What the log is cut back to. SQLite checkpoints it at 4 MB, and a group of writes may pass that."""
 _RESERVE = 8 * MIB
+_MAX_PAGES = 2**32 - 2
 
 
 class Disk:
@@ -24,9 +25,17 @@ class Disk:
         self._folder = path.parent
         self._log = Path(f"{path}-wal")
         self._reserve = Path(f"{path}-reserve")
+        self._kept_spare = 0
+        """Bytes that the database may not grow into. None are kept from it until the disk has once been full."""
 
     def _free(self) -> int:
         return shutil.disk_usage(self._folder).free
+
+    def is_full(self) -> bool:
+        try:
+            return self._free() < MIB
+        except OSError:
+            return False
 
     def log_size(self) -> int:
         return self._log.stat().st_size
@@ -37,6 +46,22 @@ class Disk:
         reusable: int = db.execute(sql).fetchone()[0]
         needed = size + size // 50  # Pages have headers.
         return self._free() >= needed + max(needed - reusable, 0)
+
+    def _spare(self) -> int:
+        return self._free() + sum(file.stat().st_size for file in (self._log, self._reserve) if file.exists())
+
+    def keep_spare(self) -> None:
+        """Otherwise each time that the disk filled would leave less to sweep it with."""
+        self._kept_spare = max(self._kept_spare, min(self._spare(), 2 * _RESERVE))
+
+    def limit_growth(self, db: sqlite3.Connection) -> None:
+        """Fits the database's limit to the room that there is now. Best called after a checkpoint."""
+        if not self._kept_spare:
+            return
+        with suppress(sqlite3.Error, OSError):
+            count, size = db.execute("SELECT * FROM pragma_page_count, pragma_page_size").fetchone()
+            more = max(self._spare() - self._kept_spare, 0) // size
+            db.execute(f"PRAGMA max_page_count = {min(count + more, _MAX_PAGES)}").fetchall()
 
     def spend_reserve(self) -> None:
         self._reserve.unlink(missing_ok=True)

@@ -112,16 +112,21 @@ class Writer:
                 return _Outcome([failure(error)] * len(jobs), wrote=False, problem=str(error))
             if jobs[0].frees_room or jobs[0].size > _GROUP_SIZE:
                 return self._blame(jobs[0], error)
-        self._checkpoint("PASSIVE")  # The log can then be written from its start.
         return self._run_singly(jobs)
 
     def _run_singly(self, jobs: list[_Job]) -> _Outcome:
         results: list[object] = []
         problem = ""
+        must_empty_log = True
         for job in jobs:
+            if must_empty_log:
+                self._checkpoint("PASSIVE")  # The log can then be written from its start.
+                self._disk.limit_growth(self._db)
             try:
                 results += self._transact([job])
+                must_empty_log = self._disk.is_full()
             except sqlite3.Error as error:
+                must_empty_log = False
                 outcome = self._blame(job, error)
                 results += outcome.results
                 problem = problem or outcome.problem
@@ -150,6 +155,7 @@ class Writer:
             self._checkpoint("TRUNCATE")
             if not self._disk.has_room(self._db, job.size):
                 raise OSError("the disk is too full for so large a write")
+        self._disk.limit_growth(self._db)
         try:
             return self._transact([job])
         except sqlite3.Error:
@@ -157,10 +163,16 @@ class Writer:
             raise
 
     def _free_room(self, job: _Job) -> list[object]:
-        with suppress(sqlite3.OperationalError):
+        try:
             results = self._transact([job])
-            self._trim_log()
-            return results
+        except sqlite3.OperationalError as error:
+            if _is_locked(error):
+                raise
+            return self._with_reserve(job)
+        self._trim_log()
+        return results
+
+    def _with_reserve(self, job: _Job) -> list[object]:
         self._disk.spend_reserve()
         try:
             self._checkpoint("TRUNCATE")
@@ -168,6 +180,8 @@ class Writer:
         finally:
             self._checkpoint("TRUNCATE")
             self._disk.lay_reserve()
+            self._disk.keep_spare()
+            self._disk.limit_growth(self._db)
 
     def _trim_log(self) -> None:
         """SQLite's own checkpoints never wait, so readers that follow each other closely let the log grow."""

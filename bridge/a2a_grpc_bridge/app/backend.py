@@ -30,7 +30,7 @@ class Backend:
 
 
 async def open_engine(
-    agent: Agent, url: str, settings: Settings, metrics: Metrics, stack: AsyncExitStack, health: Health | None = None
+    agent: Agent, url: str, settings: Settings, metrics: Metrics, stack: AsyncExitStack, health: Health
 ) -> Engine:
     notifier = None
     if settings.webhooks:
