@@ -15,14 +15,20 @@ CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 # Where HTTP+JSON 0.3 has it, below the address of the agent or of a host that mounts it.
 _REST_PATH = "/v1/card"
 _MOUNT = "/a2a"
+# A host of many agents may have one path for all their cards, and choose by one of these. The address ends in the name.
+_SELECTORS = ("assistant_id",)
 _VERSION = "a2a-version"
 _CARD_KEYS = ("skills", "capabilities", "url", "supportedInterfaces", "supported_interfaces")
 # There may be a card behind one of these, so it is what the caller hears if no other place has one.
 _REFUSALS = (e.UnauthenticatedError, e.PaymentRequiredError, e.PermissionDeniedError, e.ResourceExhaustedError)
 
 
+class NoCardError(e.InvalidAgentResponseError):
+    """The host answers, but with no card."""
+
+
 def card_places(url: URL) -> list[URL]:
-    """The likeliest first. Each has the address's query."""
+    """The likeliest first. All but the last resorts have the address's query."""
     own = url.raw_path
     base = own.rstrip("/")
     if base.endswith(".json"):
@@ -36,7 +42,11 @@ def card_places(url: URL) -> list[URL]:
     if not base.endswith((_MOUNT, _REST_PATH, "/v1")):
         paths += [base + _REST_PATH, base + _MOUNT + _REST_PATH]
     paths.append(own)
-    return [url.with_path(path, encoded=True, keep_query=True) for path in dict.fromkeys(paths)]
+    places = [url.with_path(path, encoded=True, keep_query=True) for path in dict.fromkeys(paths)]
+    name = URL.build(path=base, encoded=True).name
+    if name:
+        places += [url.with_path(CARD_PATHS[0]).with_query({selector: name}) for selector in _SELECTORS]
+    return places
 
 
 class CardFetcher:
@@ -61,9 +71,9 @@ class CardFetcher:
                 continue
             if document is not None:
                 return place, document
-        tried = ", ".join(place.raw_path for place in self._places)
+        tried = ", ".join(dict.fromkeys(place.raw_path for place in self._places))
         message = f"the agent has no card at {tried}; give its card's URL, or --card"
-        raise refusal or e.InvalidAgentResponseError(message)
+        raise refusal or NoCardError(message)
 
     async def _at(self, place: URL, call: Call) -> codec.Json | None:
         """Asks as 1.0 first, since an agent with several generations gives an older card to a request with none."""

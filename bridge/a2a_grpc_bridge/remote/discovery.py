@@ -15,7 +15,7 @@ from a2a_grpc.transport.file_form import FileForm
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.remote.bindings import grpc
 from a2a_grpc_bridge.remote.bindings.base import Endpoint, Link
-from a2a_grpc_bridge.remote.card_fetching import CardFetcher
+from a2a_grpc_bridge.remote.card_fetching import CardFetcher, NoCardError
 from a2a_grpc_bridge.remote.card_reading import read_card
 from a2a_grpc_bridge.remote.finding.addresses import sites_of
 from a2a_grpc_bridge.remote.finding.choosing import Choice, choose
@@ -65,7 +65,34 @@ class Discovery:
         """An agent that has not changed keeps its client. Calls with different credentials may overlap."""
         call = replace(call, deadline=time.monotonic() + PROBE_SECONDS, extensions=())
         problems: list[str] = []
-        read = await self._card(call, problems)
+        try:
+            read = await self._card(call, problems)
+        except NoCardError:
+            found = await self._find_without_card(call)
+            if found is None:
+                raise
+            return found
+        return self._remember(await self._probe(read, call, problems))
+
+    async def _find_without_card(self, call: s.Call) -> Found | None:
+        """With no card to say that this is an agent, only a clear answer to a probe will do."""
+        if self._target.verify:
+            return None
+        problems = ["none was found, so one is made up; give the real one with --card"]
+        try:
+            found = await self._probe(self._made_up_card(), call, problems)
+        except e.A2AError:
+            return None
+        return self._remember(found) if found.confirmed else None
+
+    def _made_up_card(self) -> _Card:
+        return _Card(read_card({"name": self._url.host, "capabilities": {"streaming": True}}, []))
+
+    def _remember(self, found: Found) -> Found:
+        self._last = found
+        return found
+
+    async def _probe(self, read: _Card, call: s.Call, problems: list[str]) -> Found:
         sites = sites_of(self._target, read.card, read.url, read.version, problems)
         prober = Prober(self._link, self._target.dialect, read.document, call)
         choice = await choose(sites, prober, call, problems)
@@ -77,7 +104,6 @@ class Discovery:
         site = choice.best.site
         if found.confirmed and site.version and site.claimed is not found.generation:
             problems.append(f"it claims version {site.version[:20]}, but the agent speaks {found.dialect}")
-        self._last = found
         return found
 
     def _client(self, choice: Choice) -> FormClient:
@@ -107,7 +133,7 @@ class Discovery:
             document = target.verify(document or {})
         if document is None:
             problems.append("the agent offers none over gRPC, so one is made up; give the real one with --card")
-            return _Card(read_card({"name": self._url.host, "capabilities": {"streaming": True}}, []))
+            return self._made_up_card()
         return _Card(read_card(document, problems), document, url, version)
 
     async def _card_over_grpc(self, call: s.Call) -> tuple[codec.Json | None, str]:
