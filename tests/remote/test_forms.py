@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import uuid
 from contextlib import asynccontextmanager
 
 import pytest
@@ -273,6 +274,13 @@ async def test_an_agent_that_is_replaced_by_one_with_fewer_methods_is_found_afre
         agent.layout, agent.has = "rest", ("send",)
         found = await calls.discovery.find(Call())
         assert (texts(await Calls(found.client).send("hi")), found.dialect) == (["hi"], "http+json-0.3")
+
+
+async def test_each_request_has_its_own_uuid_as_its_id():
+    agent = Picky()
+    async with reached(agent) as calls:
+        await calls.get((await calls.send("hi")).id)
+    assert len({uuid.UUID(body["id"]) for _, body in agent.requests}) == len(agent.requests)
 
 
 async def test_a_context_is_sent_to_an_agent_that_without_it_only_says_not_found():

@@ -1,5 +1,7 @@
 """JSON-RPC in any generation, at one URL or with a URL for each method."""
 
+import itertools
+import uuid
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +10,6 @@ from yarl import URL
 
 from a2a_grpc import service as s
 from a2a_grpc.generations import GENERATIONS, Generation
-from a2a_grpc.values import new_id
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects import JSONRPC, V1
 from a2a_grpc_bridge.remote.bindings.base import Binding, Dialect, Edit, Endpoint, Link, lacking
@@ -25,6 +26,9 @@ class JsonRpcClient(JsonWire):
         self._shapes = shapes
         self._spelling = shapes.spelling
         self._codes = shapes.errors
+        # Some agents read only a string as a request's id, and some name a task after it. Counting is the cheap UUID.
+        self._id_prefix = str(uuid.uuid4()).rpartition("-")[0]
+        self._count = itertools.count()
         self._paths: dict[s.AnyOperation, str] = {}
         if separator or shapes.paths:
             for operation, method in shapes.methods.items():
@@ -49,8 +53,8 @@ class JsonRpcClient(JsonWire):
             params = shapes(upstream=True, task_id=call.new_task_id).params_down(operation, params)
         if edit:
             params = edit(params)
-        # Some agents read only a string as the id, and some name a task after it.
-        body = orjson.dumps({"jsonrpc": "2.0", "id": new_id(), "method": shapes.methods[operation], "params": params})
+        id = f"{self._id_prefix}-{next(self._count):012x}"
+        body = orjson.dumps({"jsonrpc": "2.0", "id": id, "method": shapes.methods[operation], "params": params})
         url = below(self._url, self._paths[operation]) if self._paths else self._url
         return "POST", url, headers, body
 
