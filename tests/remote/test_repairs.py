@@ -8,6 +8,7 @@ import pytest
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
+from tests.support.bridged import answer
 from tests.support.calls import client, collect, eventually, request, running, state, texts
 from tests.support.scripted import old_task, scripted
 
@@ -259,3 +260,33 @@ async def test_sentences_of_progress_that_become_the_answer_stay_apart():
         )
         last = (await collect(calls.stream("hi")))[-1]
     assert [part.text for part in last.status_update.status.message.parts] == ["Thinking...", "It is 4."]
+
+
+DONE = IDS | {"kind": "status-update", "status": {"state": "completed"}, "final": True}
+A, B, C = chunk("a", False), chunk("b", True), chunk("c", True) | {"lastChunk": True}
+BUNDLE = A | {"artifact": old_task("working", "a", "b", "c")["artifacts"][0]}
+
+
+@pytest.mark.parametrize(
+    "order",
+    [[C, DONE, A, B], [C, A, B, DONE], [A, C, B, DONE], [B, A, C, DONE], [BUNDLE, B, C, DONE]],
+    ids=["after the end", "last first", "after the last", "first second", "twice"],
+)
+async def test_chunks_that_come_out_of_order_or_twice_are_put_right_from_the_store(order):
+    async with bridged("0.3") as (agent, calls):
+        agent.tasks["t1"] = old_task("completed", "a", "b", "c")
+        agent.methods["message/stream"] = streaming(old_task("working"), *order)
+        events = await collect(calls.stream("hi"))
+    assert (answer(*events), state(events[-1])) == ("abc", t.TASK_STATE_COMPLETED)
+
+
+@pytest.mark.parametrize("streamed", [[], [A]], ids=["only in the history", "streamed as an artifact"])
+async def test_a_notice_in_the_stored_status_does_not_hide_the_answer(streamed):
+    def message(text):
+        return {"role": "agent", "parts": [{"kind": "text", "text": text}]}
+
+    status = {"state": "completed", "message": message("Task completed successfully")}
+    async with bridged("0.3") as (agent, calls):
+        agent.tasks["t1"] = old_task("completed", history=[message("a")], status=status)
+        agent.methods["message/stream"] = streaming(old_task("working"), *streamed, DONE)
+        assert answer(*await collect(calls.stream("hi"))) == answer(await calls.get("t1")) == "a"

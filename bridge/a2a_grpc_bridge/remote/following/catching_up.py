@@ -51,10 +51,7 @@ def catch_up(
             events.append(ledger.status_event(t.TaskStatus(state=t.TASK_STATE_WORKING, message=message)))
     stopped = not stale and task.status.state in STOPPED
     for artifact, append in missed_chunks(ledger, task):
-        update = t.TaskArtifactUpdateEvent(
-            task_id=ledger.task_id, context_id=ledger.context_id, artifact=artifact, append=append, last_chunk=stopped
-        )
-        events.append(t.StreamResponse(artifact_update=update))
+        events.append(ledger.chunk_event(artifact, append=append, last=stopped))
     if not stale and _has_moved(ledger, task.status):
         moved = ledger.status_event(task.status)
         if task.HasField("metadata"):

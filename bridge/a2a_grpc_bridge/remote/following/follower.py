@@ -11,11 +11,12 @@ from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.service import Stream
 from a2a_grpc.task.states import STOPPED, WAITING
+from a2a_grpc_bridge.remote.following.chunks import Diverged
 from a2a_grpc_bridge.remote.following.clock import Clock
 from a2a_grpc_bridge.remote.following.inbox import Inbox
 from a2a_grpc_bridge.remote.following.ledger import Ledger
 from a2a_grpc_bridge.remote.following.moves import ENDS, MOVES, Phase, Signal
-from a2a_grpc_bridge.remote.following.narrator import Diverged, Narrator
+from a2a_grpc_bridge.remote.following.narrator import Narrator
 from a2a_grpc_bridge.remote.following.policy import NotTakenError, Policy, may_pass, within
 from a2a_grpc_bridge.remote.habits import Habits
 from a2a_grpc_bridge.remote.http import NotSentError
@@ -292,7 +293,7 @@ class Follower:
             return Signal.CLOSED
         inbox.items.popleft()
         signal = self._take_reading(first.task)
-        self.narrator.follow_on_from(first.task)
+        self.narrator.chunks.follow_on_from(self.narrator.ledger, first.task)
         return signal
 
     async def _get(self) -> t.Task:
@@ -350,20 +351,20 @@ class Follower:
             if narrator.ending is None:
                 return Signal.RUNNING
         self._leave_stream()
-        if narrator.ending and self._may_hide_answer():
+        if narrator.ending and self._needs_second_look():
             with suppress(e.A2AError):
-                narrator.take_snapshot(await self._get())
+                narrator.take_second_look(await self._get())
         narrator.tell_ending()
         return Signal.OVER
 
-    def _may_hide_answer(self) -> bool:
-        """Whether a read might show what the turn's ending has left unsaid."""
+    def _needs_second_look(self) -> bool:
         narrator = self.narrator
-        if narrator.is_answered or not self._remote.habits.reads:
+        just_read = narrator.whole is not None and narrator.whole is self._reading
+        if just_read or not self._remote.habits.reads:
             return False
-        if narrator.whole is not None and narrator.whole is self._reading:
-            return False
-        return self._policy.thorough or self._remote.may_hide_answers
+        if narrator.chunks.are_doubtful:
+            return True
+        return not narrator.is_answered and (self._policy.thorough or self._remote.may_hide_answers)
 
     _STEPS: ClassVar[dict[Phase, Callable[["Follower"], Awaitable[Signal]]]] = {
         Phase.STREAMING: _stream,

@@ -85,6 +85,12 @@ class Ledger:
         update = t.TaskStatusUpdateEvent(task_id=self.task_id, context_id=self.context_id, status=status)
         return t.StreamResponse(status_update=update)
 
+    def chunk_event(self, artifact: t.Artifact, *, append: bool, last: bool) -> t.StreamResponse:
+        update = t.TaskArtifactUpdateEvent(
+            task_id=self.task_id, context_id=self.context_id, artifact=artifact, append=append, last_chunk=last
+        )
+        return t.StreamResponse(artifact_update=update)
+
     def record_status(self, status: t.TaskStatus) -> None:
         self.status = t.TaskStatus()  # A copy, or it would keep the whole of a large task alive.
         self.status.CopyFrom(status)

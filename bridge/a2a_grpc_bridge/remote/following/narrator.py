@@ -6,9 +6,10 @@ from a2a_grpc import types as t
 from a2a_grpc.errors import InvalidAgentResponseError, ResourceExhaustedError
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import FINISHED, RUNNING, WAITING, State, may_move, nearest_move
-from a2a_grpc_bridge.remote.following.answers import gather, has_answer, holds_content, question_in, surface
-from a2a_grpc_bridge.remote.following.catching_up import catch_up, lagging, overlap
-from a2a_grpc_bridge.remote.following.ledger import Ledger, Position
+from a2a_grpc_bridge.remote.following.answers import gather, has_answer, holds_content, last_words, question_in, surface
+from a2a_grpc_bridge.remote.following.catching_up import catch_up
+from a2a_grpc_bridge.remote.following.chunks import Chunks
+from a2a_grpc_bridge.remote.following.ledger import Ledger
 from a2a_grpc_bridge.remote.following.mending import mend_message, mend_status, mend_task
 from a2a_grpc_bridge.remote.habits import Habits
 
@@ -16,10 +17,6 @@ from a2a_grpc_bridge.remote.habits import Habits
 _STALE_SECONDS = 60.0
 # Without timestamps it may as well be the same question asked again.
 _UNSTAMPED_STALE_SECONDS = 3.0
-
-
-class Diverged(Exception):
-    """A subscription does not go on from the snapshot that it began with, so only reads can be believed."""
 
 
 class Narrator:
@@ -41,6 +38,7 @@ class Narrator:
         self.told: list[t.StreamResponse] = []
         """Events for the reader to take."""
         self.ledger = Ledger.of(known) if known else Ledger()
+        self.chunks = Chunks()
         self.started = False
         self.ending: t.StreamResponse | None = None
         """The status that stops the turn. It is held back, because an answer may still follow it."""
@@ -61,7 +59,6 @@ class Narrator:
         self._began = time.monotonic()
         self._produced = False
         self._question: t.Artifact | None = None
-        self._behind: dict[str, Position] = {}
 
     @property
     def is_answered(self) -> bool:
@@ -132,9 +129,15 @@ class Narrator:
             self._open(event or t.StreamResponse(task=task))
         self.whole = task
 
-    def follow_on_from(self, task: t.Task | None) -> None:
-        """Says that the chunks to come go on from this snapshot, which may be behind what has been told."""
-        self._behind = lagging(self.ledger, task) if task else {}
+    def take_second_look(self, task: t.Task) -> None:
+        """Takes a reading that was made because the ending which is held left something unsaid or in doubt."""
+        assert self.ending
+        status = task.status
+        if status.state == t.TASK_STATE_COMPLETED and (self.said or self._produced or last_words(task)):
+            status.ClearField("message")  # The stream had none, so it is a notice that was made up for reads.
+        for artifact in self.chunks.overtold(self.ledger, mend_task(task)):
+            self._tell_chunk(self.ledger.chunk_event(artifact, append=False, last=True))
+        self.take_snapshot(task)
 
     def _shows_old_wait(self, task: t.Task) -> bool:
         if self._sent is None or self._sent.task_id != task.id or task.status.state not in WAITING:
@@ -220,35 +223,12 @@ class Narrator:
         self.release_aside()
 
     def _take_chunk(self, event: t.StreamResponse) -> None:
-        update = event.artifact_update
-        artifact = update.artifact
-        if artifact.artifact_id not in self.ledger.trails:
-            artifact.artifact_id = artifact.artifact_id or "artifact-0"
-            update.append = update.append and artifact.artifact_id in self.ledger.trails
-        if not artifact.parts:
-            artifact.parts.add(text="")
-        if self._behind and not self._trim(update):
+        if not self.chunks.fit(self.ledger, event.artifact_update, self._habits.trusted):
             return
         if self.ending:
             self._habits.noticed.add("an artifact came after the final status, and was put before it")
+            self.chunks.are_doubtful = True
         self._tell_chunk(event)
-
-    def _trim(self, update: t.TaskArtifactUpdateEvent) -> bool:
-        """Takes out of a chunk what has been told already. Returns whether anything is left."""
-        artifact = update.artifact
-        position = self._behind.pop(artifact.artifact_id, None)
-        if position is None or (position.size and not update.append):
-            return True
-        found = overlap(self.ledger.trails[artifact.artifact_id], artifact.parts, position)
-        if found is None:
-            if update.append:
-                raise Diverged
-            return True
-        if found.behind is not None:
-            self._behind[artifact.artifact_id] = found.behind
-        artifact.CopyFrom(t.Artifact(artifact_id=artifact.artifact_id, parts=found.unseen))
-        update.append = True
-        return bool(artifact.parts)
 
     def _tell_chunk(self, event: t.StreamResponse) -> None:
         update = event.artifact_update

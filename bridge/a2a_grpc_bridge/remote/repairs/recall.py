@@ -7,7 +7,7 @@ from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.limits import MAX_ID_BYTES
 from a2a_grpc.task.states import FINISHED, WAITING
-from a2a_grpc.values import digest
+from a2a_grpc.values import digest, text_of
 from a2a_grpc_bridge.remote.following.answers import gather, last_words
 from a2a_grpc_bridge.remote.following.ledger import Ledger
 
@@ -22,7 +22,8 @@ Key = tuple[str, str, str]
 class Ending:
     context_id: str
     packed_status: bytes
-    had_artifacts: bool
+    answer: str
+    """A digest of its final message, or of none if it had artifacts instead. Empty if it had neither."""
     unheard: str
     """Why following it failed, if nobody was listening."""
 
@@ -31,10 +32,15 @@ class Ending:
         return t.TaskStatus.FromString(self.packed_status)
 
 
+def _digest_of(status: t.TaskStatus) -> str:
+    return digest(text_of(status.message.parts, ""))
+
+
 class Recall:
     def __init__(self) -> None:
         self._endings: OrderedDict[str, Ending] = OrderedDict()
-        self._reads_omit_artifacts = False
+        self._reads_give_notices = False
+        """A stored task's status says something like "done", and its answer is only in the history."""
 
     def note(self, key: Key, ledger: Ledger, unheard: e.A2AError | None = None) -> None:
         status = t.TaskStatus()
@@ -42,10 +48,11 @@ class Recall:
         if status.state == t.TASK_STATE_COMPLETED or status.ByteSize() > _LARGEST_MESSAGE:
             status.ClearField("message")
         failure = unheard.message[:_LARGEST_MESSAGE] if isinstance(unheard, e.InternalError) else ""
-        had_artifacts = any(trail.size for trail in ledger.trails.values())
+        has_answer = ledger.status.HasField("message") or any(trail.size for trail in ledger.trails.values())
+        answer = _digest_of(ledger.status) if has_answer else ""
         self.forget(key)
         context_id = ledger.context_id[:MAX_ID_BYTES]
-        self._endings[digest(*key)] = Ending(context_id, status.SerializeToString(), had_artifacts, failure)
+        self._endings[digest(*key)] = Ending(context_id, status.SerializeToString(), answer, failure)
         if len(self._endings) > REMEMBERED_ENDINGS:
             self._endings.popitem(last=False)
 
@@ -67,9 +74,9 @@ class Recall:
         ending = self.get(key)
         stored = task.status
         if stored.state == t.TASK_STATE_COMPLETED and not task.artifacts:
-            self._reads_omit_artifacts |= bool(ending and ending.had_artifacts)
-            # Then its status message is no answer, only a notice.
-            answer = gather(last_words(task)) if self._reads_omit_artifacts else None
+            if ending and ending.answer and stored.HasField("message"):
+                self._reads_give_notices |= ending.answer != _digest_of(stored)
+            answer = gather(last_words(task)) if self._reads_give_notices else None
             if answer:
                 stored.message.CopyFrom(answer)
         if ending is None:
