@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from a2a_grpc.budget import Budget
+from a2a_grpc.memory import allowed_bytes
 from a2a_grpc.values import MAX_NESTING as MAX_NESTING
 
 MIB = 1024 * 1024
@@ -12,7 +13,9 @@ MAX_WEBHOOKS = 100
 MAX_METADATA_SIZE = 64 * 1024
 # What a gRPC client takes unless it is told otherwise.
 STOCK_GRPC_MESSAGE_SIZE = 4 * MIB
-_LEAST_DEFAULT_BUDGET = 1024 * MIB
+USUAL_BUDGET = 1024 * MIB
+# The part of the process's memory that the budget may be by default.
+_MEMORY_PART = 4
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,7 +26,7 @@ class Limits:
     max_parts: int = 10_000
     max_task_size: int = 256 * MIB
     max_buffered_bytes: int | None = None
-    """By default it follows the two sizes above."""
+    """By default it follows the two sizes above, as far as the process's memory allows."""
     max_streams: int = 20_000
     max_rate: int = 50_000
     request_timeout: float = 60
@@ -35,8 +38,9 @@ class Limits:
     budget: Budget = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        default = max(_LEAST_DEFAULT_BUDGET, 16 * self.max_message_size, 4 * self.max_task_size)
-        object.__setattr__(self, "budget", Budget(self.max_buffered_bytes or default))
+        wanted = max(USUAL_BUDGET, 16 * self.max_message_size, 4 * self.max_task_size)
+        size = self.max_buffered_bytes or min(wanted, allowed_bytes() // _MEMORY_PART)
+        object.__setattr__(self, "budget", Budget(size))
 
     def turns_of_one_caller(self, *, alone: bool) -> int:
         """How many turns one caller may have running. By default, one who is not alone leaves a quarter to the rest."""

@@ -5,12 +5,13 @@ import ctypes
 import mmap
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from a2a_grpc.budget import Budget
-from a2a_grpc.limits import MIB
 
-WORTH_RETURNING = 16 * MIB
+WORTH_RETURNING = 16 * 1024 * 1024
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
 
@@ -19,6 +20,22 @@ def resident_bytes() -> int:
     with suppress(OSError):
         return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
     return 0
+
+
+@cache
+def allowed_bytes() -> int:
+    """The most that this process's container, or `ulimit -v`, lets it have."""
+    allowed = [sys.maxsize]
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # With no limit it says "max".
+            allowed.append(int(Path(path).read_bytes()))
+    if sys.platform == "linux":
+        import resource
+
+        address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+        if address_space != resource.RLIM_INFINITY:
+            allowed.append(address_space)
+    return min(allowed)
 
 
 def return_freed_memory() -> None:

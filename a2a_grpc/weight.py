@@ -18,7 +18,10 @@ from a2a_grpc.validation import too_many_parts, too_many_values
 ITEM_BYTES = 100
 # Shorter messages are too small to matter, whatever they hold.
 WORTH_WEIGHING = 2048
-_VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
+_VARINT = 0
+_FIXED64 = 1
+_SIZED = 2
+_FIXED32 = 5
 # Protobuf's own parser stops sooner.
 _MAX_DEPTH = 110
 # What takes most memory inside a Struct begins with one of these tags, in its short or its padded form.

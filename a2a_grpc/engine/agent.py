@@ -48,7 +48,8 @@ class Agent:
             for uri, required in self._extensions.items():
                 if required and uri not in call.activated:
                     raise ExtensionSupportRequiredError(f"this agent requires {uri}; list it in A2A-Extensions")
-        if message and "*/*" not in (modes := self._input_modes):
+        modes = self._input_modes
+        if message and "*/*" not in modes:
             for index, part in enumerate(message.parts):
                 given = part.media_type or _IMPLIED_TYPES.get(part.WhichOneof("content") or "")
                 if given and modes.isdisjoint((_essence(given), _essence(given.partition("/")[0]))):

@@ -6,6 +6,7 @@ to matter, the process's own size shows what they have cost.
 """
 
 import asyncio
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ class _Arrival:
     account: str
     due: float
     size_before: int | None = None
-    """The process's size when the watch first saw this request."""
+    """The process's size before this request came. The watch sets it."""
     refusal: A2AError | None = None
 
 
@@ -38,11 +39,12 @@ class Arrivals:
         """So many may arrive at once, whatever their size."""
         self._arriving: dict[asyncio.Task[Any], _Arrival] = {}
         self._crowded = asyncio.Event()
+        self._last_size = self._unexplained_bytes()
 
-    async def read(self, context: Any, account: str) -> object:
+    async def read(self, context: Any, account: str, timed: bool = True) -> object:
         task = asyncio.current_task()
         assert task
-        arrival = _Arrival(account, time.monotonic() + self._timeout)
+        arrival = _Arrival(account, time.monotonic() + self._timeout if timed else math.inf)
         self._arriving[task] = arrival
         if len(self._arriving) > self._harmless:
             self._crowded.set()
@@ -69,6 +71,8 @@ class Arrivals:
         """One sweep is much cheaper than a timer for each call."""
         while True:
             await asyncio.sleep(min(self._timeout, 1))
+            if not self._crowded.is_set():
+                self._last_size = self._unexplained_bytes()
             now = time.monotonic()
             for task in [task for task, arrival in self._arriving.items() if arrival.due < now]:
                 what = "the request came too slowly"
@@ -82,29 +86,27 @@ class Arrivals:
         while True:
             await self._crowded.wait()
             # Growth is also measured from the start of the crowd, or requests that replace each other could add up.
-            ceiling = self._unexplained_bytes() + self._budget.size
-            while self._look(ceiling):
+            ceiling = self._last_size + self._budget.size
+            while len(self._arriving) > self._harmless:
+                self._look(ceiling)
                 await asyncio.sleep(_WATCH_SECONDS)
             self._crowded.clear()
 
-    def _look(self, ceiling: int) -> bool:
-        """Thins the crowd if it has cost too much. Returns whether it still needs watching."""
+    def _look(self, ceiling: int) -> None:
+        """Thins the crowd if it has cost too much."""
         size = self._unexplained_bytes()
         # Those that have come since the last look are at the end. Most are small, and gone by the next.
         newcomers = 0
         for arrival in reversed(self._arriving.values()):
             if arrival.size_before is not None:
                 break
-            arrival.size_before = size
+            arrival.size_before = min(size, self._last_size)
             newcomers += 1
-        if len(self._arriving) <= self._harmless:
-            return False
+        self._last_size = size
         oldest = next(iter(self._arriving.values()))
         assert oldest.size_before is not None
-        if size <= min(ceiling, oldest.size_before + self._slack):
-            return True
-        self._thin(len(self._arriving) - newcomers)
-        return False
+        if size > min(ceiling, oldest.size_before + self._slack):
+            self._thin(len(self._arriving) - newcomers)
 
     def _thin(self, lingering: int) -> None:
         """Of the oldest so many, keeps each caller's first before anybody's second."""

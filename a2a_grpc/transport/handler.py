@@ -48,7 +48,7 @@ class Site:
 
 
 @lru_cache(maxsize=1024)
-def _host_of(peer: str) -> str:
+def host_of(peer: str) -> str:
     return unquote(peer.partition(":")[2].rpartition(":")[0]).strip("[]")
 
 
@@ -63,6 +63,16 @@ def _unlink(error: BaseException) -> None:
     """A traceback holds frames, and they hold the request. In a cycle, only the garbage collector would free it."""
     error.__traceback__ = None
     error.__context__ = None
+
+
+async def abort(context: Context, status: tuple[grpc.StatusCode, str, Any]) -> None:
+    """Ends a call with a status. The handler then returns."""
+    try:
+        await context.abort(*status)
+    except grpc.aio.AbortError as error:
+        _unlink(error)  # gRPC keeps it, and raises it again by itself.
+    except grpc.aio.InternalError:
+        pass  # gRPC has ended the call already, as it does for a large message.
 
 
 class Handler:
@@ -92,12 +102,8 @@ class Handler:
         except A2AError as error:
             status = to_status(error)
             _unlink(error)
-        try:
-            await context.abort(*status)
-        except grpc.aio.AbortError as abort:
-            _unlink(abort)  # gRPC keeps it, and raises it again by itself.
-        except grpc.aio.InternalError:
-            pass  # gRPC has ended the call already, as it does for a large message.
+        await abort(context, status)
+        return None
 
     def _call_of(self, context: Context) -> s.Call:
         headers: dict[str, Any] = {}
@@ -111,7 +117,7 @@ class Handler:
             extensions=s.extensions_in(headers),
             version=self._version,
             transport="grpc",
-            peer=_host_of(context.peer()),
+            peer=host_of(context.peer()),
         )
         if self._site.secure:
             for pem in context.auth_context().get("x509_pem_cert", ()):

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from a2a_grpc.errors import A2AError, SetupError
 from a2a_grpc.limits import MAX_METADATA_SIZE, Limits
@@ -12,8 +11,8 @@ from a2a_grpc.service import A2AService, Call
 from a2a_grpc.transport.arrivals import Arrivals
 from a2a_grpc.transport.departures import Departures
 from a2a_grpc.transport.handler import Handler, Site
-from a2a_grpc.transport.reflection import add_reflection
 from a2a_grpc.transport.services import SERVED
+from a2a_grpc.transport.standard import StandardServices
 from a2a_grpc.transport.v03 import FileBytes
 from a2a_grpc.types import AgentCard
 
@@ -21,6 +20,8 @@ _NAMES = tuple(served.name for served in SERVED)
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.enable_channelz", 0),  # Its counters cost every call, and we do not serve them.
+    # With this on, gRPC widens every call's window to tens of megabytes, and buffers that much unasked.
+    ("grpc.http2.bdp_probe", 0),
     # Between the first of these and the second, gRPC would refuse calls at random.
     ("grpc.max_metadata_size", MAX_METADATA_SIZE),
     ("grpc.absolute_max_metadata_size", MAX_METADATA_SIZE),
@@ -65,9 +66,8 @@ class GrpcServer:
                 for operation, method in served.methods.items()
             }
             self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(served.name, handlers)])
-        self._health = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        add_reflection(self._server, _NAMES)
+        self._standard = StandardServices(self._site.arrivals, _NAMES)
+        self._server.add_generic_rpc_handlers(self._standard.handlers())
 
     async def start(self, address: str, credentials: grpc.ServerCredentials | None = None) -> int:
         """Listens, and returns the port."""
@@ -84,10 +84,9 @@ class GrpcServer:
 
     async def set_serving(self, serving: bool, name: str | None = None) -> None:
         """Sets the health of the whole server, or of one name."""
-        status = health_pb2.HealthCheckResponse.SERVING if serving else health_pb2.HealthCheckResponse.NOT_SERVING
         names = ("", *_NAMES) if name is None else (name,)
         for service in names:
-            await self._health.set(service, status)
+            await self._standard.set_serving(service, serving)
 
     async def stop(self, grace: float) -> None:
         self._watching.cancel()

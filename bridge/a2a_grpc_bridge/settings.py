@@ -41,7 +41,9 @@ def _listed(value: Any) -> Any:
 def _pairs(separator: str) -> BeforeValidator:
     def read(value: Any) -> Any:
         # The items of a list stay whole, so that a value can hold a comma.
-        if not isinstance(value := _listed(value) if isinstance(value, str) else value, list):
+        if isinstance(value, str):
+            value = _listed(value)
+        if not isinstance(value, list):
             return value
         if not all(isinstance(item, str) and separator in item for item in value):
             raise ValueError(f"write each as NAME{separator}VALUE")
@@ -188,7 +190,10 @@ class Settings(AgentSettings):
     max_parts: int = _option(_LIMITS.max_parts, "Limits", "Parts in a message.", gt=0)
     max_task_size: Size = _option(_LIMITS.max_task_size, "Limits", "Bytes in a task.", gt=0, le=900_000_000)
     max_buffered_bytes: Size | None = _option(
-        None, "Limits", "Bytes in flight, for all callers. 1GiB, or more if the sizes above are raised.", gt=0
+        None,
+        "Limits",
+        "Bytes in flight, for all callers. 1GiB, adjusted to the sizes above and to the container.",
+        gt=0,
     )
     max_streams: int = _option(_LIMITS.max_streams, "Limits", "Open streams for each caller.", gt=0)
     max_rate: int = _option(_LIMITS.max_rate, "Limits", "Calls a second for each caller.", gt=0)
@@ -223,7 +228,8 @@ def _from_file(table: Mapping[str, Any], config: Path) -> dict[str, Any]:
 
     values: dict[str, Any] = {}
     for spelled, value in table.items():
-        if (key := spelled.replace("-", "_")) in values:
+        key = spelled.replace("-", "_")
+        if key in values:
             raise SetupError(f"{config}: {key}: is given twice")
         field = Settings.model_fields.get(key)
         if (
@@ -264,22 +270,27 @@ def _explain(problem: ErrorDetails, steps: list[str]) -> str:
 def load_settings(spell: Callable[[str], str] = str, /, config: Path | str | None = None, **options: Any) -> Settings:
     """Options win over variables, and variables over the file. `spell` writes an option as its user did."""
     values: dict[str, Any] = {}
-    if config := config or os.environ.get(_variable("config")):
+    config = config or os.environ.get(_variable("config"))
+    if config:
         try:
             values = _from_file(tomllib.loads(read_text(Path(config), "the configuration")), Path(config))
         except tomllib.TOMLDecodeError as error:
             raise SetupError(f"{config} is not valid TOML: {error}") from None
     tables: dict[tuple[str, ...], dict[str, Any]] = {(): values}
-    if isinstance(agents := values.get("agents"), dict):
+    agents = values.get("agents")
+    if isinstance(agents, dict):
         tables |= {("agents", name): own for name, own in agents.items() if isinstance(own, dict)}
     sources: dict[tuple[str, ...], str] = {}
     for place, table in tables.items():
         for name in (AgentSettings if place else Settings).model_fields:
-            if text := os.environ.get(variable := _variable(*place, name)):
-                table[name], sources[*place, name] = text, variable
+            variable = _variable(*place, name)
+            if os.environ.get(variable):
+                table[name] = os.environ[variable]
+                sources[*place, name] = variable
     for name, value in options.items():
         if value is not None:
-            values[name], sources[name,] = value, spell(name)
+            values[name] = value
+            sources[(name,)] = spell(name)
     try:
         return Settings.model_validate(values)
     except ValidationError as error:

@@ -5,7 +5,7 @@ import re
 from a2a_grpc import budget, limits, validation
 from a2a_grpc.engine.outbox import dispatcher
 from a2a_grpc.store.memory import store as memory
-from a2a_grpc.transport import advice, status
+from a2a_grpc.transport import advice, standard, status
 from a2a_grpc_bridge.dialects import errors_up, salvage, security_up
 from a2a_grpc_bridge.proxy import aliases, relay
 from a2a_grpc_bridge.remote import discovery, http, watching
@@ -22,6 +22,7 @@ FIXED = {
     "values": limits.Limits().max_values,
     "nesting": limits.MAX_NESTING,
     "headers": listener.MAX_HEADER_SIZE,
+    "health and reflection": standard.MAX_REQUEST_SIZE,
     "id": limits.MAX_ID_BYTES,
     "page size": validation.MAX_PAGE_SIZE,
     "webhooks": limits.MAX_WEBHOOKS,
@@ -60,6 +61,6 @@ def test_the_table_of_limits_has_the_codes_defaults():
     expected = {
         f"`{name}`": getattr(Settings(), name) for name in (*options, "webhook_timeout", "webhook_retry_for")
     } | FIXED
-    expected["`max_buffered_bytes`"] = Settings().limits.budget.size
+    expected["`max_buffered_bytes`"] = limits.USUAL_BUDGET
     expected["`max_turns_per_caller`"] = Settings().limits.turns_of_one_caller(alone=True)
     assert {name: int(number.replace(",", "")) * units[unit] for name, number, unit in rows} == expected

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from a2a_grpc import budget as module
+from a2a_grpc import limits
 from a2a_grpc.budget import SMALL, Budget, Stage
 from a2a_grpc.errors import ResourceExhaustedError, retry_after
 from a2a_grpc.limits import MIB, Limits
@@ -25,12 +26,16 @@ async def settled():
         await asyncio.sleep(0)
 
 
-def test_a_server_has_one_budget_whose_default_follows_the_size_limits():
+def test_a_server_has_one_budget_whose_default_follows_the_size_limits_and_the_container(monkeypatch):
+    monkeypatch.setattr(limits, "allowed_bytes", lambda: 2**40)
     settings = Settings()
     assert settings.limits.budget is settings.limits.budget
     assert Settings(max_buffered_bytes="8MiB").limits.budget.size == 8 * MIB
     assert Limits(max_message_size=1000 * MIB).budget.size > 4000 * MIB
     assert Limits(max_task_size=800 * MIB).budget.size >= 3200 * MIB
+    monkeypatch.setattr(limits, "allowed_bytes", lambda: 1000 * MIB)
+    assert Limits().budget.size == 250 * MIB
+    assert Limits(max_buffered_bytes=900 * MIB).budget.size == 900 * MIB
 
 
 def test_a_caller_gets_half_of_what_others_leave_and_small_things_always_pass():

@@ -180,6 +180,23 @@ async def test_metadata_just_past_its_limit_is_always_refused():
                         await calls.get("none")
 
 
+@pytest.mark.parametrize(
+    "method",
+    [
+        "health.v1.Health/Check",
+        "health.v1.Health/Watch",
+        "reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+    ],
+)
+async def test_the_services_that_anyone_may_call_take_only_small_requests(method, caplog):
+    async with budgeted() as server, channel(server) as connection:
+        ask = connection.unary_stream(f"/grpc.{method}")
+        assert isinstance(await ask(b"").read(), bytes)
+        assert await ask(sized(1, bytes(MIB))).code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+        assert await ask(b"\xff").code() is grpc.StatusCode.INVALID_ARGUMENT
+    assert "Traceback" not in caplog.text
+
+
 async def test_one_caller_has_only_so_many_calls_waiting():
     limits = {"max_turns": 1, "max_queued_turns": 0, "max_streams": 2}
     async with budgeted(**limits) as server, client(server, headers={"idempotency-key": "same"}) as calls:
@@ -248,6 +265,21 @@ async def test_a_subscriber_who_never_reads_costs_about_one_copy_of_the_task(pro
             await call.initial_metadata()
         assert growth.now() < 30 * 1.5 * 5 * MB
         await calls.cancel(task.id)
+
+
+@linux
+@pytest.mark.slow
+async def test_what_a_caller_sends_after_its_request_is_not_buffered(process):
+    async def flood(call):
+        await call.write(request("sleep:1").SerializeToString())
+        for _ in range(100):
+            await call.write(bytes(200_000))
+
+    growth = Growth(process)
+    async with grpc.aio.insecure_channel(process.grpc) as connection:
+        calls = [connection.stream_unary(SERVICE + "SendMessage")() for _ in range(20)]
+        await asyncio.gather(*map(flood, calls), return_exceptions=True)
+    assert growth.peak() < 60 * MB
 
 
 @linux
