@@ -27,6 +27,7 @@ FRAMINGS = {
     "lines": lambda text: f"{text}\n",
     "Windows lines, kept alive": lambda text: f": still here\r\n\r\n{text}\r\n",
     "RFC 7464": lambda text: f"\x1e{text}\n",
+    "a record inside SSE": lambda text: "".join(f"data: {line}\n" for line in f"\x1e{text}".split("\n")) + "\n",
     "separator after": lambda text: f"{text}\x1e",
     "nothing between": lambda text: text,
     "SSE": lambda text: f"{as_data(text)}\n",

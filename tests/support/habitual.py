@@ -22,6 +22,7 @@ FRAMES = {
     "sse": ("text/event-stream", "data: {}\n\n"),
     "lines": ("application/x-ndjson", "{}\n"),
     "lines called JSON": ("application/json", "{}\n"),
+    "records inside SSE": ("text/event-stream", "data: \x1e{}\n\n"),
     "records": ("text/event-stream", "\x1e{}\n"),
 }
 PLACES = (

@@ -28,6 +28,8 @@ _EVENT_MEMBERS = (
 )
 # Or it has one of these.
 _EVENT_KEYS = ("jsonrpc", "kind", "parts", "messageId", "artifacts")
+# Some agents frame an event twice, as a record inside SSE.
+_SEPARATORS = b"\x1e \r\n"
 _NOT_JSON = object()
 
 
@@ -81,7 +83,7 @@ class StreamReader:
     def _parse(self, data: bytes) -> Any:
         check_body(data, self._room)
         try:
-            return codec.loads(data)
+            return codec.loads(data.strip(_SEPARATORS))
         except ValueError:
             return _NOT_JSON
 
