@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of interpreters, which would each compile every import anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-oldest lint generate bench
+.PHONY: install demo check test test-oldest lint generate bench
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/a2a-grpc serve --demo
+
+check: lint
+	QUICK=1 $(BIN)/pytest -n 3 --dist loadfile -q -m "not slow" $(ARGS)
 
 test: install
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)

@@ -11,7 +11,7 @@ from tests.support.calls import client, texts
 from tests.support.docs import blocks, commands
 from tests.support.processes import ROOT, Served, need, run_cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "SECURITY.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.timeout(600)
@@ -52,4 +52,22 @@ def test_every_link_leads_somewhere_and_every_page_is_listed(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
+
+
+def test_contributing_names_every_make_target_but_those_of_the_readme():
+    targets = re.search(r"^\.PHONY: (.*)", (ROOT / "Makefile").read_text(), re.M)[1].split()
+    named = re.findall(r"^\| `make ([\w-]+)`", (ROOT / "CONTRIBUTING.md").read_text(), re.M)
+    assert sorted([*named, "install", "demo"]) == sorted(targets)
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "docs/extending.md"])
+def test_the_files_and_names_in_the_guides_to_the_code_exist(page):
+    roots = [ROOT, ROOT / "a2a_grpc", ROOT / "bridge/a2a_grpc_bridge", ROOT / "bridge/a2a_grpc_bridge/remote"]
+    folders = ("a2a_grpc", "bridge", "tests")
+    source = "".join(file.read_text() for folder in folders for file in (ROOT / folder).rglob("*.py"))
+    for quoted in re.findall(r"`([\w./]+)`", (ROOT / page).read_text()):
+        if quoted.endswith(("/", ".py", ".toml")):
+            assert any((root / quoted).exists() for root in roots), quoted
+        elif "/" not in quoted:
+            assert all(re.search(rf"\b{name}\b", source) for name in quoted.split(".")), quoted

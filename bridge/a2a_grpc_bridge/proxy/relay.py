@@ -177,8 +177,7 @@ class _RelayedTurn:
         run = self._run
         name = digest(run.owner, self._turn.context_id)
         # Stores of format 1 gave every agent the prefixed form, and their conversations must go on.
-        store = run.log.logs.store
-        if errand.habits.names_tasks or await store.context_predates_format_2(run.owner, self._turn.context_id):
+        if errand.habits.names_tasks or await run.context_predates_format_2():
             return SESSION_PREFIX + name
         return str(uuid.UUID(name, version=4))
 
