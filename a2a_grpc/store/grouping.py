@@ -3,12 +3,14 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 
 
-class _Waiting(NamedTuple, Generic[Item]):
+@dataclass(slots=True)
+class _Waiting(Generic[Item]):
     item: Item
     size: int
     outcome: asyncio.Future[Any]

@@ -24,6 +24,7 @@ _PAGE_EVENTS = 256
 
 @dataclass(slots=True)
 class _Row:
+    owner: "_Holdings"
     context_id: str
     state: int = 0
     updated: int = 0
@@ -47,12 +48,8 @@ class _Holdings:
     finished_size: int = 0
     unfinished_size: int = 0
 
-    def count(self, row: _Row, sign: int) -> None:
-        """Adds a task's size to the totals, or with -1 takes it out."""
-        if row.state in FINISHED:
-            self.finished_size += sign * row.size
-        else:
-            self.unfinished_size += sign * (row.size + _TASK_OVERHEAD + _EVENT_OVERHEAD * len(row.events))
+    def open_size(self) -> int:
+        return self.unfinished_size + _TASK_OVERHEAD * (len(self.rows) - len(self.finished))
 
 
 class MemoryStore(MemoryWebhooks):
@@ -82,18 +79,22 @@ class MemoryStore(MemoryWebhooks):
         row = self._rows.get(write.key)
         if write.after != (row.version if row else 0):
             future.set_exception(Conflict())
-        elif write.state not in FINISHED and not self._has_room(write.key, write.size):
-            future.set_exception(self._refusal())
+            return future
+        events_size = sum(map(len, write.events))
+        if write.state in FINISHED or self._has_room(write.key, events_size):
+            future.set_result(self._apply(write, row or self._create(write), events_size))
         else:
-            future.set_result(self._apply(write, row or self._create(write)))
+            future.set_exception(self._refusal())
         return future
 
     def _has_room(self, key: Key, size: int) -> bool:
         """An owner may have half of what the others leave."""
+        total = self._all.open_size()
+        if total + size <= self._max_unfinished_size:
+            return True
         owner = self._owners.get(key[0])
-        own = owner.unfinished_size if owner else 0
-        others = self._all.unfinished_size - own
-        return own + size <= self._max_unfinished_size - others // 2
+        own = owner.open_size() if owner else 0
+        return own + size <= self._max_unfinished_size - (total - own) // 2
 
     def _refusal(self) -> ResourceExhaustedError:
         what = "the memory store holds too many bytes of unfinished tasks; finish or cancel some"
@@ -101,46 +102,57 @@ class MemoryStore(MemoryWebhooks):
 
     def _create(self, write: Write) -> _Row:
         key = write.key
-        if key[0] not in self._owners:
-            self._owners[key[0]] = _Holdings()
-        row = _Row(write.context_id)
+        owner = self._owners.get(key[0]) or self._owners.setdefault(key[0], _Holdings())
+        row = _Row(owner, write.context_id)
         self._rows[key] = row
-        self._owners[key[0]].rows[key] = row
+        owner.rows[key] = row
         self._contexts.setdefault((key[0], row.context_id), {})[key] = row
-        self._count(key, row, 1)
         return row
 
-    def _count(self, key: Key, row: _Row, sign: int) -> None:
-        self._all.count(row, sign)
-        self._owners[key[0]].count(row, sign)
+    def _grow(self, row: _Row, growth: int) -> None:
+        row.size += growth
+        if row.state in FINISHED:
+            self._all.finished_size += growth
+            row.owner.finished_size += growth
+        else:
+            self._all.unfinished_size += growth
+            row.owner.unfinished_size += growth
 
-    def _apply(self, write: Write, row: _Row) -> bool:
+    def _apply(self, write: Write, row: _Row, events_size: int) -> bool:
         key = write.key
-        self._count(key, row, -1)
-        row.state = write.state
+        growth = 0
         row.updated = write.updated
-        row.version = write.version
+        row.version += len(write.events)
         if write.notes is not None:
-            row.size += len(write.notes) - len(row.notes)
+            growth += len(write.notes) - len(row.notes)
             row.notes = write.notes
         if write.needs_log:
             row.events += write.events
-            row.size += sum(map(len, write.events))
+            growth += events_size + _EVENT_OVERHEAD * len(write.events)
         if write.snapshot is not None:
-            row.size += len(write.snapshot) - len(row.snapshot or b"")
+            growth += len(write.snapshot) - len(row.snapshot or b"")
             row.snapshot = write.snapshot
             row.snapshot_version = row.version
         if write.webhook:
-            row.size += self._put(write.webhook)
-        self._count(key, row, 1)
+            growth += self._put(write.webhook)
         webhooks = self._webhooks.get(key, ())
         for id in webhooks:
             self._offer((key, id))
         if write.state in FINISHED:
-            self._all.finished[key] = None
-            self._owners[key[0]].finished[key] = None
-            self._make_room(self._owners[key[0]])
+            self._finish(key, row, write.state, row.size + growth)
+        else:
+            row.state = write.state
+            self._grow(row, growth)
         return bool(webhooks)
+
+    def _finish(self, key: Key, row: _Row, state: int, size: int) -> None:
+        """Moves the task's bytes from the one count to the other."""
+        self._grow(row, -row.size)
+        row.state = state
+        self._grow(row, size)
+        self._all.finished[key] = None
+        row.owner.finished[key] = None
+        self._make_room(row.owner)
 
     def _weight(self, holdings: _Holdings) -> float:
         """The part of a limit on finished tasks that is used."""
@@ -159,8 +171,8 @@ class MemoryStore(MemoryWebhooks):
 
     def _delete(self, key: Key) -> None:
         row = self._rows[key]
-        self._count(key, row, -1)
-        owner = self._owners[key[0]]
+        self._grow(row, -row.size)
+        owner = row.owner
         for holdings in (self._all, owner):
             del holdings.rows[key]
             del holdings.finished[key]
@@ -248,10 +260,8 @@ class MemoryStore(MemoryWebhooks):
 
     def _resize(self, key: Key, growth: int) -> None:
         row = self._rows[key]
-        self._count(key, row, -1)
-        row.size += growth
-        self._count(key, row, 1)
-        self._make_room(self._owners[key[0]])
+        self._grow(row, growth)
+        self._make_room(row.owner)
 
     async def close(self) -> None:
         """There is nothing to release."""

@@ -49,7 +49,8 @@ ALTER TABLE tasks ADD COLUMN tenant TEXT;
 ALTER TABLE tasks ADD COLUMN caller_name TEXT;
 ALTER TABLE tasks ADD COLUMN caller_scheme TEXT;
 ALTER TABLE tasks ADD COLUMN caller_scopes TEXT;
-CREATE INDEX tasks_finished ON tasks (updated) WHERE state IN (3, 4, 5, 7);
+-- With IN, every write would build a table of the finished states.
+CREATE INDEX tasks_finished ON tasks (updated) WHERE state >= 3 AND state <= 7 AND state != 6;
 -- Private entries in a task's log. Each follows the event `version`.
 CREATE TABLE saved (
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE, version INTEGER NOT NULL, data BLOB NOT NULL,

@@ -9,20 +9,23 @@ from typing import Self
 
 from a2a_grpc.store.base import NEVER, Conflict, Key, Page, Query, Record, Write
 from a2a_grpc.store.health import Health
-from a2a_grpc.store.packing import fill_page, pieces, unpack
+from a2a_grpc.store.packing import fill_page, unpack
 from a2a_grpc.store.sqlite.file import File, open_file
 from a2a_grpc.store.sqlite.reader import Reader
 from a2a_grpc.store.sqlite.sweep import START, sweep
-from a2a_grpc.store.sqlite.values import SMALL_DATA, event_rows, put_value, read_snapshot
+from a2a_grpc.store.sqlite.values import SMALL_DATA, event_rows, put_events, put_snapshot, read_snapshot
 from a2a_grpc.store.sqlite.webhooks import SqliteWebhooks, put
 from a2a_grpc.store.sqlite.writer import Db, Writer
 
 _PLACE = "SELECT row, version FROM tasks WHERE owner = ? AND id = ?"
+_STANDING = "SELECT row, version, state, updated, runner FROM tasks WHERE owner = ? AND id = ?"
 _CREATE = """
 INSERT INTO tasks (owner, id, context_id, state, updated, version, runner, notes) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (owner, id) DO NOTHING
 """
 _UPDATE = "UPDATE tasks SET state = ?, updated = ?, version = ?, runner = ?, notes = coalesce(?, notes) WHERE row = ?"
+# Most writes are chunks, which change nothing that is indexed.
+_ADVANCE = "UPDATE tasks SET version = ?, notes = coalesce(?, notes) WHERE row = ?"
 _LOAD = f"""
 SELECT row, tasks.version, notes, snapshots.version, {SMALL_DATA}
 FROM tasks LEFT JOIN snapshots ON task = row AND ? WHERE owner = ? AND id = ?
@@ -57,10 +60,13 @@ class SqliteStore(SqliteWebhooks):
         runner = self._run if write.running else None
         values = write.state, write.updated, version, runner
         if write.after:
-            task, current = db.execute(_PLACE, write.key).fetchone() or (None, 0)
+            task, current, *indexed = db.execute(_STANDING, write.key).fetchone() or (None, 0)
             if current != write.after:
                 return Conflict()
-            db.execute(_UPDATE, (*values, write.notes, task))
+            if indexed == [write.state, write.updated, runner]:
+                db.execute(_ADVANCE, (version, write.notes, task))
+            else:
+                db.execute(_UPDATE, (*values, write.notes, task))
         else:
             cursor = db.execute(_CREATE, (*write.key, write.context_id, *values, write.notes or b""))
             if not cursor.rowcount:
@@ -68,10 +74,10 @@ class SqliteStore(SqliteWebhooks):
             task = cursor.lastrowid
         assert task
         if write.snapshot is not None:
-            put_value(db, "snapshots", task, version, [write.snapshot])
+            put_snapshot(db, task, version, write.snapshot)
         if not write.needs_log:
             return False
-        put_value(db, "events", task, version, pieces(write.events))
+        put_events(db, task, version, write.events)
         if write.webhook:
             put(db, write.webhook)
         return db.execute("UPDATE webhooks SET owed = 1 WHERE task = ?", (task,)).rowcount > 0

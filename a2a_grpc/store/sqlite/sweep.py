@@ -14,7 +14,8 @@ _PAGE = 4096
 START = -NEVER
 # The states are written as the index has them.
 _EXPIRED = """
-SELECT row, updated FROM tasks INDEXED BY tasks_finished WHERE state IN (3, 4, 5, 7) AND updated >= ?1 AND updated < ?2
+SELECT row, updated FROM tasks INDEXED BY tasks_finished
+WHERE state >= 3 AND state <= 7 AND state != 6 AND updated >= ?1 AND updated < ?2
 AND NOT EXISTS (SELECT 1 FROM webhooks WHERE task = row AND owed AND (parked = 0 OR parked >= ?2))
 ORDER BY updated LIMIT ?3
 """

@@ -3,26 +3,36 @@
 import sqlite3
 from collections.abc import Generator
 from contextlib import closing
-from typing import Literal, cast
+from typing import cast
 
-from a2a_grpc.store.packing import Packed
+from a2a_grpc.store.packing import Packed, pack, pieces
 
 _LARGE = 256 * 1024
-Table = Literal["events", "snapshots"]
 SMALL_DATA = f"CASE WHEN length(data) < {_LARGE} THEN data END"
 """Selects a value, or NULL for one that is to be opened as a blob."""
 
 
-def put_value(db: sqlite3.Connection, table: Table, task: int, version: int, pieces: list[bytes]) -> None:
-    size = sum(map(len, pieces))
-    if size < _LARGE:
-        db.execute(f"REPLACE INTO {table} VALUES (?, ?, ?)", (task, version, b"".join(pieces)))
-        return
+def put_snapshot(db: sqlite3.Connection, task: int, version: int, snapshot: bytes) -> None:
+    if len(snapshot) < _LARGE:
+        db.execute("REPLACE INTO snapshots VALUES (?, ?, ?)", (task, version, snapshot))
+    else:
+        _put_large(db, "snapshots", task, version, [snapshot])
+
+
+def put_events(db: sqlite3.Connection, task: int, version: int, events: list[bytes]) -> None:
+    if sum(map(len, events)) < _LARGE:
+        db.execute("INSERT INTO events VALUES (?, ?, ?)", (task, version, pack(events)))
+    else:
+        _put_large(db, "events", task, version, pieces(events))
+
+
+def _put_large(db: sqlite3.Connection, table: str, task: int, version: int, parts: list[bytes]) -> None:
+    size = sum(map(len, parts))
     place = db.execute(f"REPLACE INTO {table} VALUES (?, ?, zeroblob(?))", (task, version, size)).lastrowid
     assert place
     with db.blobopen(table, "data", place) as blob:
-        for piece in pieces:
-            blob.write(piece)
+        for part in parts:
+            blob.write(part)
 
 
 def read_snapshot(db: sqlite3.Connection, task: int) -> bytes:

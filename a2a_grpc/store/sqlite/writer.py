@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from a2a_grpc.errors import UnavailableError
@@ -31,10 +32,11 @@ PROBE_SECONDS = 1.0
 """Between probes of a failing store. An idle one that is well has a third as many."""
 
 
-class _Job(NamedTuple):
+@dataclass(slots=True)
+class _Job:
     run: Callable[[Db], object]
     size: int
-    frees_room: bool
+    frees_room: bool = False
 
 
 class _Outcome(NamedTuple):
@@ -64,7 +66,7 @@ class Writer:
 
     def write(self, job: Callable[[Db], T | Conflict], size: int = 0) -> asyncio.Future[T]:
         """Runs a job in a transaction. It may be rolled back and run again. A `Conflict` that it returns is raised."""
-        return self._groups.submit(_Job(job, size, frees_room=False), size + _ROW_SIZE)
+        return self._groups.submit(_Job(job, size), size + _ROW_SIZE)
 
     def delete(self, job: Callable[[Db], T]) -> asyncio.Future[T]:
         """The same, in a transaction of its own that works on a full disk."""

@@ -1,0 +1,221 @@
+"""A feed whose events become visible only once the store has committed them."""
+
+import asyncio
+import json
+import logging
+import time
+from typing import TYPE_CHECKING
+
+from google.protobuf.message import DecodeError
+
+from a2a_grpc import types as t
+from a2a_grpc.engine.feed import Feed
+from a2a_grpc.engine.snapshots import Base, is_snapshot_due
+from a2a_grpc.errors import InternalError
+from a2a_grpc.store.base import Conflict, Key, Record, Webhook, Write
+from a2a_grpc.task.fold import Fold
+from a2a_grpc.task.states import RUNNING, State
+
+if TYPE_CHECKING:
+    from a2a_grpc.engine.log import Logs
+
+logger = logging.getLogger("a2a_grpc")
+_NO_SNAPSHOT = Base()
+
+
+class TaskLog(Feed):
+    """After a failed write its fold is ahead of the store for good, so it is closed and never repaired."""
+
+    def __init__(self, logs: "Logs", key: Key) -> None:
+        super().__init__()
+        self.key = key
+        self.notes: dict[str, str] = {}
+        """Stored with the next write."""
+        self.webhook: Webhook | None = None
+        """Registered by the next write."""
+        self.runner: asyncio.Task[None] | None = None
+        """The executor that may write here, if it runs in this process."""
+        self.began: float | None = None
+        self.sent = 0
+        """The version that the store has been given."""
+        self.logs = logs
+        self._base = _NO_SNAPSHOT
+        self._stored_notes: dict[str, str] = {}
+        self._leased = False
+        self._flushing = False
+        self._reading = asyncio.Lock()
+        self._reads_begun = 0
+        self._reads_done = 0
+
+    # For turns.
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the task has gone to the store."""
+        return self.sent > 0
+
+    @property
+    def has_runner(self) -> bool:
+        return self.runner is not None
+
+    def is_run_by(self, runner: asyncio.Task[None] | None) -> bool:
+        return self.runner is runner
+
+    def begin_turn(self, runner: asyncio.Task[None]) -> None:
+        """Gives an executor the right to write here, and stops any that had it."""
+        self.stop_runner()
+        self.runner = runner
+        self.began = time.monotonic()
+
+    def stop_runner(self) -> None:
+        """Takes that right away, and cancels the executor unless it is the one who calls."""
+        runner = self.runner
+        self.runner = None
+        if runner and runner is not asyncio.current_task():
+            runner.cancel()
+
+    def register(self, webhook: Webhook | None) -> None:
+        """The next write adds the webhook. It is owed the events that are added from here on."""
+        self.webhook = webhook._replace(delivered=self.version) if webhook else None
+
+    def amend(self, version: int, fields: bytes) -> bool:
+        """Merges fields into an event, unless the store has it already. Protobuf merges messages that are joined."""
+        if version <= self.sent:
+            return False
+        self.events[version - self.version - 1] += fields
+        return True
+
+    def has_moved_past(self, status: t.TaskStatus) -> bool:
+        """Whether the task has a later status than this one of its own."""
+        return self.fold.task.status != status
+
+    async def notes_of(self, task_id: str) -> dict[str, str]:
+        """The notes of another of this owner's tasks; none if there is no such task."""
+        other = await self.logs.find((self.key[0], task_id))
+        return other.notes
+
+    async def context_predates_format_2(self) -> bool:
+        """Whether this task's context held a task when the store left format 1."""
+        return await self.logs.store.context_predates_format_2(self.key[0], self.fold.context_id)
+
+    # Writing.
+
+    def append(self, event: t.StreamResponse) -> None:
+        self.add(event, event.SerializeToString())
+        self.publish()
+
+    def publish(self) -> None:
+        """Commits what has been added, together with whatever follows before the loop's next round."""
+        if not self._flushing:
+            self._flushing = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        if self.error or self.sent == self.version:
+            self._flushing = False
+            return
+        state = self.fold.state
+        timestamp = self.fold.task.status.timestamp
+        write = Write(
+            self.key,
+            self.sent,
+            self.events[self.sent - self.version :],
+            self.fold.context_id,
+            state,
+            timestamp.seconds * 1_000_000 + timestamp.nanos // 1000,
+            self._snapshot_if_due(),
+            self._notes_if_changed(),
+            self._leased,
+            self.webhook,
+        )
+        self.sent = self.version
+        self.webhook = None
+        self._leased = state in RUNNING
+        done = self.logs.store.append(write)
+        if done.done():
+            self._written(done, state)
+        else:
+            done.add_done_callback(lambda done: self._written(done, state))
+
+    def _snapshot_if_due(self) -> bytes | None:
+        if not is_snapshot_due(self._base, self.fold.state, self.version, self.size):
+            return None
+        self._base = Base(self.version, self.size)
+        return self.fold.task.SerializeToString()
+
+    def _notes_if_changed(self) -> bytes | None:
+        if self.notes == self._stored_notes:
+            return None
+        self._stored_notes = dict(self.notes)
+        return json.dumps(self.notes).encode()
+
+    def _written(self, done: asyncio.Future[bool], state: State) -> None:
+        error = done.exception()
+        if isinstance(error, Exception):
+            if not isinstance(error, Conflict):
+                self.logs.stranded = True
+            self.close(error)
+            return
+        if done.result():
+            self.logs.webhook_owed()
+        self.show(self.sent)
+        if state not in RUNNING:
+            self.logs.on_outcome(state, time.monotonic() - self.began if self.began else None)
+            self.began = None
+        self._flush()
+
+    def close(self, error: Exception) -> None:
+        super().close(error.with_traceback(None))  # Its frames would keep a request in memory.
+        self.stop_runner()
+
+    # Reading.
+
+    async def sync(self) -> None:
+        """Catches up with the store. Callers who come together share a read, and so one copy of what it brings."""
+        wanted = self._reads_begun + 1
+        async with self._reading:
+            if self._reads_done >= wanted or (self.version and not self.logs.store.shared):
+                return
+            self._reads_begun += 1
+            if self.version:
+                await self._read_news()
+            else:
+                await self._read_whole()
+            self._reads_done = self._reads_begun
+
+    async def _read_whole(self) -> None:
+        record = await self.logs.store.load(self.key)
+        if record and not self.version:
+            self._restore(record)
+            self.events.clear()  # No reader is behind them.
+
+    async def _read_news(self) -> None:
+        """Does nothing while our own writes are under way: those find any conflict."""
+        await self.reach(self.version)
+        if self.version != self.visible:
+            return
+        record = await self.logs.store.load(self.key, self.version)
+        if record and self.version == self.visible and record.version > self.version:
+            self.stop_runner()  # Another process has taken the task over.
+            self._restore(record._replace(events=record.events[self.version - record.version :]))
+
+    def _restore(self, record: Record) -> None:
+        try:
+            if record.snapshot is not None:
+                self.fold = Fold(t.Task.FromString(record.snapshot))
+                self.size = len(record.snapshot)
+                self._base = Base(record.version - len(record.events), self.size)
+            for data in record.events:
+                self.add(t.StreamResponse.FromString(data), data)
+            self.notes = json.loads(record.notes or b"{}")
+        except (DecodeError, ValueError):
+            logger.error("a task is damaged in the store", extra={"task_id": self.key[1]})
+            problem = f"task {self.key[1]!r} is damaged in the store"
+            self.close(InternalError(problem))
+            raise InternalError(problem) from None
+        self._stored_notes = dict(self.notes)
+        self.version = record.version
+        self.sent = record.version
+        self._leased = False
+        self.began = None
+        self.show(record.version)
