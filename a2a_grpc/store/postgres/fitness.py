@@ -32,11 +32,9 @@ async def check_server(db: asyncpg.Connection, connect: Callable[[], Awaitable[a
 
 async def _share_sessions(one: asyncpg.Connection, other: asyncpg.Connection) -> bool:
     """A pool that lends by the transaction gives both the same session, or one of them several."""
-    ones = set()
-    others = set()
-    for _ in range(_ROUNDS):
-        ones.add(await _session(one))
-        others.add(await _session(other))
+    # Not by turns: a pool of two sessions that lends them by turns would give each its own.
+    ones = {await _session(one) for _ in range(_ROUNDS)}
+    others = {await _session(other) for _ in range(_ROUNDS)}
     return ones == others or len(ones) > 1 or len(others) > 1
 
 
