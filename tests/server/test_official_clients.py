@@ -23,6 +23,11 @@ from tests.support.peers import OFFLINE, python_with
 from tests.support.wire import rpc
 
 BINDINGS = ["GRPC", "JSONRPC", "HTTP+JSON"]
+OLD_ERRORS = {
+    "GRPC": ["NOT_FOUND", "FAILED_PRECONDITION", "NOT_FOUND"],
+    "JSONRPC": [-32001, -32002, -32001],
+    "HTTP+JSON": [404, 409, 404],
+}
 
 
 @pytest.fixture
@@ -137,7 +142,7 @@ async def seen_by(peer, server, transport, key=""):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize(("peer", "transport"), [("sdk02", "JSONRPC"), ("sdk03", "JSONRPC"), ("sdk03", "GRPC")])
+@pytest.mark.parametrize(("peer", "transport"), [("sdk02", "JSONRPC"), *(("sdk03", name) for name in BINDINGS)])
 async def test_an_older_client_completes_streams_continues_and_cancels(server, peer, transport):
     seen = await seen_by(peer, server, transport)
     assert (seen["card"]["name"], seen["card"]["url"]) == ("Demo", server.url + "/")
@@ -159,8 +164,9 @@ async def test_an_older_client_completes_streams_continues_and_cancels(server, p
         assert not any(event.get("final") for event in earlier)
     assert seen["canceled"]["status"]["state"] == "canceled"
     assert seen["webhook"]["pushNotificationConfig"]["url"] == "http://127.0.0.1:9/"
-    expected = ["NOT_FOUND", "FAILED_PRECONDITION", "NOT_FOUND"] if transport == "GRPC" else [-32001, -32002, -32001]
-    assert seen["errors"] == expected
+    assert seen["errors"] == OLD_ERRORS[transport]
+    async with client(server) as calls:  # An echo would hide a wrong encoding.
+        assert (await calls.get(seen["echo"]["id"])).artifacts[0].parts[1].raw == b"\x00\xff"
 
 
 async def test_each_client_reads_a_card_that_declares_a_scheme(tmp_path):

@@ -57,7 +57,7 @@ def check_example(printed, expected=CHUNKS):
 
 
 def seen_by_an_sdk(protocol):
-    """What the programs in sdk_go and sdk_js print after a talk with the demo agent."""
+    """What the official SDKs' callers print after a talk with the demo agent."""
     return {
         "echo": ["café", "00ff80", {"seats": 2}],
         "stream": [CHUNKS, "TASK_STATE_COMPLETED"],

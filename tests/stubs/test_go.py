@@ -1,9 +1,8 @@
-import json
 import shutil
 
 import pytest
 
-from tests.stubs.support import HERE, PATIENT, check_example, contents, follow, run, seen_by_an_sdk, stubs
+from tests.stubs.support import PATIENT, check_example, contents, follow, run, stubs
 from tests.support.processes import need
 
 pytestmark = PATIENT
@@ -17,13 +16,6 @@ def setup_module():
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("go project")
     return stubs("go", folder), folder
-
-
-@pytest.fixture(scope="module")
-def sdk_caller(tmp_path_factory):
-    folder = shutil.copytree(HERE / "sdk_go", tmp_path_factory.mktemp("go") / "sdk")
-    run("go", "build", "-mod=mod", "-o", "caller", cwd=folder)
-    return folder / "caller"
 
 
 def test_the_example_streams_a_task_and_reads_a_typed_error(project, demo_server):
@@ -49,8 +41,3 @@ def test_stubs_alone_join_an_existing_module_in_both_versions(tmp_path, project)
     assert run("go", "list", "./...", cwd=tmp_path).split() == ["a2astubs/a2av03", "a2astubs/a2av1"]
     run("go", "build", "./...", cwd=tmp_path)
     assert contents(tmp_path)["go.mod"] == contents(project[1])["go.mod"]
-
-
-@pytest.mark.parametrize("protocol", ["1.0", "0.3"])
-def test_the_official_go_sdk_calls_us_over_grpc(sdk_caller, demo_server, protocol):
-    assert json.loads(run(sdk_caller, demo_server.url, protocol)) == seen_by_an_sdk(protocol)

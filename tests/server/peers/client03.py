@@ -9,7 +9,7 @@ import grpc
 import httpx
 from a2a import types as t
 from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
-from a2a.client.errors import A2AClientJSONRPCError
+from a2a.client.errors import A2AClientHTTPError, A2AClientJSONRPCError
 
 PARTS = [
     {"kind": "text", "text": "é"},
@@ -37,6 +37,8 @@ async def failure(attempt):
         await attempt
     except A2AClientJSONRPCError as error:
         return error.error.code
+    except A2AClientHTTPError as error:
+        return error.status_code
     except grpc.aio.AioRpcError as error:
         return error.code().name
 

@@ -1,6 +1,6 @@
-// Calls the demo agent over gRPC with the official Go SDK and prints what it saw, as JSON.
+// Calls the demo agent with version 2 of the official Go SDK and prints what it saw, as JSON.
 //
-//	caller CARD_BASE_URL VERSION
+//	sdk2 URL TRANSPORT VERSION TASK_WITH_A_FILE
 package main
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/a2aproject/a2a-go/v2/a2aclient"
 	"github.com/a2aproject/a2a-go/v2/a2aclient/agentcard"
+	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
 	grpc03 "github.com/a2aproject/a2a-go/v2/a2agrpc/v0"
 	grpc1 "github.com/a2aproject/a2a-go/v2/a2agrpc/v1"
 	"google.golang.org/grpc"
@@ -42,12 +43,16 @@ func typed(err error) string {
 }
 
 func main() {
-	ctx, version := context.Background(), os.Args[2]
+	ctx, version := context.Background(), os.Args[3]
 	plain := grpc.WithTransportCredentials(insecure.NewCredentials())
-	transport := grpc1.WithGRPCTransport(plain)
-	if version == "0.3" {
-		transport = grpc03.WithGRPCTransport(plain)
-	}
+	transport := map[string]a2aclient.FactoryOption{
+		"GRPC 1.0":      grpc1.WithGRPCTransport(plain),
+		"JSONRPC 1.0":   a2aclient.WithJSONRPCTransport(nil),
+		"HTTP+JSON 1.0": a2aclient.WithRESTTransport(nil),
+		"GRPC 0.3":      grpc03.WithGRPCTransport(plain),
+		"JSONRPC 0.3":   a2av0.WithJSONRPCTransport(a2av0.JSONRPCTransportConfig{}),
+		"HTTP+JSON 0.3": a2av0.WithRESTTransport(a2av0.RESTTransportConfig{}),
+	}[os.Args[2]+" "+version]
 	card := must(agentcard.DefaultResolver.Resolve(ctx, os.Args[1]))
 	agent := must(a2aclient.NewFromCard(ctx, card, a2aclient.WithDefaultsDisabled(), transport))
 	send := func(request *a2a.SendMessageRequest) *a2a.Task {
@@ -59,6 +64,9 @@ func main() {
 	echo := send(request(a2a.NewTextPart("café"), a2a.NewRawPart([]byte{0, 0xff, 0x80}), data))
 	parts := must(agent.GetTask(ctx, &a2a.GetTaskRequest{ID: echo.ID})).Artifacts[0].Parts
 	seen["echo"] = []any{parts[0].Text(), hex.EncodeToString(parts[1].Raw()), parts[2].Data()}
+	seen["sent"] = echo.ID
+	stored := must(agent.GetTask(ctx, &a2a.GetTaskRequest{ID: a2a.TaskID(os.Args[4])}))
+	seen["fetched"] = string(stored.Artifacts[0].Parts[0].Raw())
 
 	var chunks []string
 	for event, err := range agent.SendStreamingMessage(ctx, request(a2a.NewTextPart("chunks 3"))) {
@@ -91,7 +99,13 @@ func main() {
 
 	_, missing := agent.GetTask(ctx, &a2a.GetTaskRequest{ID: "no-such-task"})
 	_, finished := agent.CancelTask(ctx, &a2a.CancelTaskRequest{ID: echo.ID})
-	seen["errors"] = []string{typed(missing), typed(finished)}
+	stray := request(a2a.NewTextPart("hi"))
+	stray.Message.TaskID = "no-such-task"
+	_, unsent := agent.SendMessage(ctx, stray)
+	seen["errors"] = []string{typed(missing), typed(finished), typed(unsent)}
+	for _, err := range agent.SendStreamingMessage(ctx, stray) {
+		seen["streamError"] = typed(err)
+	}
 
 	if version == "1.0" {
 		page := must(agent.ListTasks(ctx, &a2a.ListTasksRequest{ContextID: echo.ContextID}))
