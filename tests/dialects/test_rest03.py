@@ -43,4 +43,4 @@ def test_a_file_is_base64_once_or_twice(file_bytes, text):
     response = t.SendMessageResponse(message=FILE)
     written = rest03.response_down(s.SEND, response, file_bytes)
     assert written["message"]["content"][0]["file"]["fileWithBytes"] == text
-    assert rest03.response_up(s.SEND, written, file_bytes) == response
+    assert rest03.request_up(s.SEND, written, {}, file_bytes).message == FILE

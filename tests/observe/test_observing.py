@@ -27,6 +27,7 @@ LABELS = {
     "1.0": ("jsonrpc", "1.0"),
     "0.3": ("jsonrpc", "0.3"),
     "http+json": ("http+json", "1.0"),
+    "http+json-0.3": ("http+json", "0.3"),
 }
 CHATTY = """
 import logging

@@ -12,7 +12,6 @@ from tests.support.calls import CURRENT, OLDER, chunks, client, collect, eventua
 from tests.support.docs import blocks, commands
 from tests.support.operating import CARD, NOT_SERVING, SERVING, Typed, call_every_interface, fetch, health, metric
 from tests.support.processes import free_port
-from tests.support.rest03 import REST03, caller
 
 PAGE = "docs/configuration.md"
 
@@ -49,10 +48,10 @@ async def bridge(request, real_agent):
 def at(bridge, name, dialect):
     """A client that chooses its agent without the tenant field."""
     address = SimpleNamespace(url=f"{bridge.url}/{name}/", grpc=bridge.grpc)
-    return caller(address, dialect, {"a2a-tenant": name} if dialect == "grpc-0.3" else None)
+    return client(address, dialect, {"a2a-tenant": name} if dialect == "grpc-0.3" else None)
 
 
-@pytest.mark.parametrize("dialect", ["1.0", "http+json", REST03, *OLDER])
+@pytest.mark.parametrize("dialect", ["1.0", "http+json", *OLDER])
 @pytest.mark.parametrize("name", ["demo", "over-grpc", "old"])
 async def test_a_prefix_chooses_the_agent_in_every_generation(bridge, name, dialect):
     async with at(bridge, name, dialect) as calls:
@@ -103,7 +102,7 @@ async def test_the_index_lists_each_card_and_every_interface_on_them_answers(bri
     for name, title in (("demo", "Demo"), ("old", "zoo")):
         card = (await fetch(listed[name]["cardUrl"], {"a2a-version": "1.0"})).json
         assert card == listed[name]["card"] and card["name"] == title
-        assert await call_every_interface(card) == {"grpc", "1.0", "0.3", "http+json", REST03}
+        assert await call_every_interface(card) == {"grpc", "1.0", "0.3", "http+json", "http+json-0.3"}
     for path in (CARD, f"/absent{CARD}", "/absent/readyz"):
         reply = await fetch(bridge.url + path)
         assert reply.status == 404 and "/.well-known/agents.json" in reply.text

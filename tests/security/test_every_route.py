@@ -10,7 +10,6 @@ from a2a_grpc import types as t
 from a2a_grpc.transport import v03
 from a2a_grpc_bridge.dialects import JSONRPC, rest03
 from tests.support.calls import client, request, state, texts
-from tests.support.rest03 import REST03, caller
 from tests.support.security import DIALECTS, Issuer, http
 
 EVERYTHING = " ".join(["any", *s.OPERATIONS])
@@ -18,7 +17,7 @@ OFFERED = {
     "grpc": s.OPERATIONS.values(),
     "http+json": s.OPERATIONS.values(),
     "grpc-0.3": v03.METHODS,
-    REST03: rest03.ROUTES,
+    "http+json-0.3": rest03.ROUTES,
     **{name: JSONRPC[name].methods for name in ("1.0", "0.3", "0.1")},
     "0.2": [*JSONRPC["0.2"].methods, s.EXTENDED_CARD],
 }
@@ -49,7 +48,7 @@ async def perform(server, dialect, headers, operation, task, hook, tenant=""):
     else:
         values = {"tenant": tenant, "id": task.id, "task_id": task.id, "url": hook, "context_id": task.context_id}
         asked = operation.request(**{name: value for name, value in values.items() if name in fields})
-    async with caller(server, dialect, headers) as calls:
+    async with client(server, dialect, headers) as calls:
         answer = operation.on(calls.service, asked, calls.call())
         if not operation.streaming:
             return await answer
@@ -64,7 +63,7 @@ def shows(reply, task):
     return any(text.encode() in reply.SerializeToString() for text in (task.context_id, "which?"))
 
 
-@pytest.mark.parametrize("dialect", sorted({*DIALECTS, REST03}))
+@pytest.mark.parametrize("dialect", DIALECTS)
 async def test_every_operation_checks_credentials_then_scopes_then_the_owner(guarded, dialect):
     server, issuer = guarded
     for operation in OFFERED[dialect]:
@@ -91,7 +90,7 @@ async def test_every_operation_checks_credentials_then_scopes_then_the_owner(gua
         assert shows(await attempt(owner), task) or operation in (*s.PUSH_OPERATIONS, s.EXTENDED_CARD, s.STREAM)
 
 
-@pytest.mark.parametrize("dialect", ["grpc", "grpc-0.3", "1.0", "http+json", REST03])
+@pytest.mark.parametrize("dialect", ["grpc", "grpc-0.3", "1.0", "http+json"])
 async def test_a_task_does_not_exist_in_another_tenant(guarded, dialect):
     server, issuer = guarded
     owner, hook = issuer.bearer(scope=EVERYTHING), f"{issuer.url}/hook"

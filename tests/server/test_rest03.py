@@ -96,6 +96,7 @@ def once(content):
     [
         ({}, once(b"aGk="), b"hi"),
         ({}, once(b"\xff is no base64"), b"\xff is no base64"),
+        ({"user_agent": "node"}, once(b"aGk="), b"aGk="),
         ({"a2a_file_bytes": "raw"}, once(b"aGk="), b"aGk="),
         ({"a2a_file_bytes": "base64", "user_agent": "node"}, once(b"aGk="), b"hi"),
     ],

@@ -19,6 +19,7 @@ from tests.support.calls import (
     Calls,
     check_allows_only_reads,
     chunks,
+    client,
     collect,
     nested,
     request,
@@ -26,17 +27,19 @@ from tests.support.calls import (
     state,
     texts,
 )
-from tests.support.rest03 import REST03, caller
 
 # The caller's dialect, and if there is a bridge, the one in which it calls the agent.
 PAIRINGS = [
     ("engine", None),
     *((dialect, None) for dialect in CURRENT),
-    *(("grpc", upstream) for upstream in ("1.0", "http+json", "grpc-0.3", "0.3", "0.2", "0.1", "stored")),
+    *(
+        ("grpc", upstream)
+        for upstream in ("1.0", "http+json", "grpc-0.3", "http+json-0.3", "0.3", "0.2", "0.1", "stored")
+    ),
     ("1.0", "grpc"),
     ("http+json", "0.3"),
-    (REST03, None),
-    (REST03, "grpc"),
+    ("http+json-0.3", None),
+    ("http+json-0.3", "grpc"),
     ("grpc", "sdk-executor"),
 ]
 
@@ -57,9 +60,9 @@ async def agent(request, tmp_path_factory):
             if upstream and not on_sdk:
                 options = {"store": "memory"} if upstream == "stored" else {"dialect": upstream}
                 server = await stack.enter_async_context(running(server.url, **options))
-            calls = await stack.enter_async_context(caller(server, dialect))
+            calls = await stack.enter_async_context(client(server, dialect))
         calls.lists = upstream in (None, "1.0", "http+json", "grpc", "stored", "sdk-executor")
-        calls.is_old = dialect == REST03
+        calls.is_old = dialect == "http+json-0.3"
         yield calls
 
 

@@ -22,7 +22,7 @@ from a2a_grpc_bridge.remote.habits import Noticed
 from a2a_grpc_bridge.remote.http import HttpPeer
 
 CURRENT = ("grpc", "1.0", "http+json")
-OLDER = ("grpc-0.3", "0.3", "0.2", "0.1")
+OLDER = ("grpc-0.3", "0.3", "http+json-0.3", "0.2", "0.1")
 
 
 def running(agent, **options):

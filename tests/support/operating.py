@@ -15,9 +15,8 @@ import uvicorn
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.calls import eventually, texts
+from tests.support.calls import client, eventually, texts
 from tests.support.processes import BIN, Process, free_port, need
-from tests.support.rest03 import REST03, caller
 
 CARD = "/.well-known/agent-card.json"
 SERVING, NOT_SERVING = health_pb2.HealthCheckResponse.SERVING, health_pb2.HealthCheckResponse.NOT_SERVING
@@ -27,7 +26,7 @@ DIALECT_OF = {
     ("JSONRPC", "1.0"): "1.0",
     ("JSONRPC", "0.3"): "0.3",
     ("HTTP+JSON", "1.0"): "http+json",
-    ("HTTP+JSON", "0.3"): REST03,
+    ("HTTP+JSON", "0.3"): "http+json-0.3",
 }
 
 
@@ -68,7 +67,7 @@ async def call_every_interface(card, http_tls=None, grpc_tls=None):
     echoed = set()
     for dialect, item in interfaces(card).items():
         address = SimpleNamespace(url=item["url"], grpc=item["url"])
-        async with caller(address, dialect, tls=grpc_tls if dialect.startswith("grpc") else http_tls) as calls:
+        async with client(address, dialect, tls=grpc_tls if dialect.startswith("grpc") else http_tls) as calls:
             if texts(await calls.send("hello", tenant=item.get("tenant", ""))) == ["hello"]:
                 echoed.add(dialect)
     return echoed

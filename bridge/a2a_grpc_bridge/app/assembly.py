@@ -76,9 +76,16 @@ class Assembly:
             index=Registry(backend.cards, backend.upstreams, publisher.card, settings.public_url).index,
             scrape=partial(_scrape, self._metrics, backend) if settings.metrics else None,
         )
+        site = Site(
+            limits=settings.limits,
+            names=backend.cards,
+            card=publisher.card,
+            look_up=backend.service.get_task,
+            file_bytes=settings.file_bytes,
+        )
         http = HttpApp(
             service,
-            Site(limits=settings.limits, names=backend.cards, card=publisher.card, file_bytes=settings.file_bytes),
+            site,
             pages=pages,
             policy=_browser_policy(settings),
             identify=identify,

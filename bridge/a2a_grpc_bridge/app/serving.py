@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from a2a_grpc.open_files import raise_open_files
 from a2a_grpc.transport.server import GrpcServer
 from a2a_grpc_bridge.app.application import Application
 from a2a_grpc_bridge.app.assembly import Assembly
@@ -123,6 +124,7 @@ def serve(agent: Any, *, on_ready: Callable[[Server], object] = lambda server: N
 
 def serve_until_stopped(agent: Any, settings: Settings, on_ready: Callable[[Server], object]) -> None:
     configure_logging(settings.log_level, settings.log_format, force="log_format" in settings.model_fields_set)
+    raise_open_files(settings.limits)
     for doubt in misspelled_variables():
         logger.warning("%s", doubt)
 

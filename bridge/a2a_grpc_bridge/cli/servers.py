@@ -12,7 +12,7 @@ import typer
 from pydantic import ByteSize
 
 from a2a_grpc.errors import SetupError
-from a2a_grpc_bridge.settings import Settings, holds_files, load_settings
+from a2a_grpc_bridge.settings import Settings, Size, holds_files, load_settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file with any of these options.")]
@@ -22,7 +22,7 @@ _EPILOG = (
 )
 # By an option's type, or else by the last word of its name.
 _UNITS: dict[Any, str] = {int: "N", float: "SECONDS", float | None: "SECONDS", ByteSize: "SIZE"}
-_UNITS |= {int | None: "N", ByteSize | None: "SIZE", "bytes": "SIZE", "caller": "N"}
+_UNITS |= {int | None: "N", Size | None: "SIZE"}
 _UNITS |= {"url": "URL", "store": "URL", "grpc": "ADDRESS", "http": "ADDRESS"}
 
 
@@ -55,7 +55,6 @@ def _parameter(name: str) -> inspect.Parameter:
         unit = "LIST"
         default = ", ".join(default)
     elif choices := _choices(wanted):
-        unit = "TEXT"
         about = f"{about} One of {', '.join(choices)}."
     elif wanted is ByteSize:
         default = f"{default // 2**20}MiB"

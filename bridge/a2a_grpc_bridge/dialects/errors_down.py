@@ -32,7 +32,9 @@ def rest_error(error: e.A2AError) -> Json:
 
 def rest03_error(error: e.A2AError) -> Json:
     """0.3 gives this body no form. The JavaScript SDK reads a JSON-RPC error, and the Go SDK reads 1.0's."""
-    return jsonrpc_error(error, V0_3.version) | rest_error(error)
+    current = rest_error(error)
+    del current["error"]["details"][1:]  # The ErrorInfo names it, and `data` has the rest.
+    return jsonrpc_error(error, V0_3.version) | current
 
 
 def error_headers(error: e.A2AError, status: int, own_challenge: str) -> list[tuple[bytes, bytes]]:

@@ -1,7 +1,7 @@
 """A2A 0.3 HTTP+JSON: the 0.3 proto as ProtoJSON, under `/v1`. "Up" is toward 1.0 and "down" is away from it.
 
 ProtoJSON writes bytes as base64. So `file_bytes="raw"` gives a file in base64 once, and `"base64"` gives it twice.
-Whatever reads JSON here raises `FieldError`.
+Agents' replies are read by their shape, in `replies`.
 """
 
 from collections.abc import Mapping
@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from a2a_grpc import service as s
-from a2a_grpc import types as t
 from a2a_grpc.transport.v03 import METHODS, FileBytes, translate
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.dialects.cards_down import card_down
-from a2a_grpc_bridge.dialects.cards_up import card_up
 
 PREFIX = "/v1"
 _TASK = "tasks/{id}"
@@ -69,7 +67,7 @@ def request_down(operation: s.AnyOperation, request: Any, file_bytes: FileBytes)
 
 
 def request_up(operation: s.AnyOperation, fields: Json, ids: Mapping[str, str], file_bytes: FileBytes) -> Any:
-    """The 1.0 request for a body or a query, and the ids in its URL."""
+    """The 1.0 request for a body or a query, and the ids in its URL. Raises `FieldError`."""
     if operation is s.CREATE_PUSH and "config" not in fields:
         # The proto makes the config the body, and Python's SDK sends the whole request.
         fields = {"config": fields, "configId": ids.get("configId")}
@@ -86,11 +84,3 @@ def response_down(operation: s.AnyOperation, response: Any, file_bytes: FileByte
         return card_down(codec.encode(response))  # In the form of the public card, which is not the proto's.
     _, _, old_response = METHODS[operation]
     return codec.encode(translate(response, old_response(), file_bytes))
-
-
-def response_up(operation: s.AnyOperation, result: Any, file_bytes: FileBytes) -> Any:
-    """The 1.0 message for an agent's result, or for one event of its stream."""
-    if operation is s.EXTENDED_CARD:
-        return codec.decode(card_up(result), t.AgentCard(), exact=False)
-    _, _, old_response = METHODS[operation]
-    return translate(codec.decode(result, old_response(), exact=False), operation.response(), file_bytes)

@@ -22,6 +22,8 @@ class Site:
     """Of the agents here. A lone agent's is empty."""
     card: Callable[[str, str], Awaitable[t.AgentCard]]
     """The public card, given a tenant and the origin at which the caller reached us."""
+    look_up: Callable[[t.GetTaskRequest, s.Call], Awaitable[t.Task]]
+    """Reads a task without counting a call. It is only for a call that has already been admitted."""
     file_bytes: FileBytes | None
     """The form of every 0.3 caller's files. None leaves it to the user agent."""
 

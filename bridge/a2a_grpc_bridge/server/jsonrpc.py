@@ -50,7 +50,7 @@ def claim(exchange: Exchange, site: Site) -> "JsonRpc | None":
     if exchange.method != "POST":
         return None
     tenant, _, rest = exchange.path[1:].partition("/")
-    if rest or (tenant and ROUTES.verbs(exchange.path)):
+    if rest or f"/{tenant}" in ROUTES.fixed:
         return None
     return JsonRpc(site.limits, exchange.version, unquote(tenant))
 

@@ -66,7 +66,7 @@ class Pages:
             page, name = self._pages[path], ""
         elif f"/{rest}" in self._pages and first != "tasks":
             page, name = self._pages[f"/{rest}"], unquote(first)
-        elif not rest and unquote(first) in self._names and not ROUTES.verbs(path):
+        elif not rest and unquote(first) in self._names and f"/{first}" not in ROUTES.fixed:
             # Some clients take a URL that has a path for the card's own.
             page, name = self._card, unquote(first)
         else:

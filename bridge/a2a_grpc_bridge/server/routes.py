@@ -28,6 +28,8 @@ class Routes:
         """A row is a verb, a path with `{variables}`, and an operation. Any path may follow a tenant."""
         # The longest first, so that `/tasks/{id}` does not swallow `/tasks/{id}:subscribe`.
         ordered = sorted(rows, key=lambda row: -len(row[1]))
+        self.fixed = frozenset(path for _, path, _ in ordered if "{" not in path)
+        """The paths that have no variables, which a tenant's name must not be taken for."""
         self._by_verb: dict[str, list[tuple[re.Pattern[str], s.AnyOperation]]] = {}
         for prefix in ("", "/{tenant}"):
             for verb, path, operation in ordered:

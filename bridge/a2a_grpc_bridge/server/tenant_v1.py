@@ -3,13 +3,14 @@
 A body shows which. A request that only names a task is 0.3's, unless that task is the tenant's.
 """
 
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any
 
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.generations import V1_0
+from a2a_grpc.values import FieldError
 from a2a_grpc_bridge.dialects.rest03 import PREFIX
 from a2a_grpc_bridge.server.binding import Binding, Site
 from a2a_grpc_bridge.server.exchange import Exchange
@@ -34,7 +35,7 @@ class Undecided:
         self._speaker = old
         self._current = Rest(exchange, site)
         self._exchange = exchange
-        self._limits = site.limits
+        self._site = site
         self._body = b""
 
     @property
@@ -51,44 +52,54 @@ class Undecided:
         """Whether the body has a message with `parts`, or a webhook that is not nested."""
         if b'"parts"' not in body and b'"url"' not in body:
             return False
-        fields = fields_of(self._exchange, body, self._limits)
+        fields = fields_of(self._exchange, body, self._site.limits)
         message = fields.get("message")
         return "url" in fields or (type(message) is dict and "parts" in message and "content" not in message)
 
     def run(self, service: s.A2AService, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
-        answer = self._speaker.run(service, operation, request, call)
         if self._speaker is self._current or operation in (s.SEND, s.STREAM, s.CREATE_PUSH):
-            return answer
-        return self._stream(answer, service, call) if operation.streaming else self._unary(answer, service, call)
+            return self._speaker.run(service, operation, request, call)
+        task_id = request.task_id if operation in s.PUSH_OPERATIONS else request.id
+        answer = self._speaker.run(service, operation, request, call)
+        follow = self._stream if operation.streaming else self._unary
+        return follow(answer, task_id, service, call)
 
-    def _for_the_tenant(self, service: s.A2AService, call: s.Call) -> Any:
-        operation, request = self._current.request(self._body, call)
+    async def _is_the_tenants(self, task_id: str, call: s.Call) -> bool:
+        try:
+            await self._site.look_up(t.GetTaskRequest(tenant=NAME, id=task_id, history_length=0), call)
+        except e.A2AError:
+            return False
+        return True
+
+    def _run_as_current(self, service: s.A2AService, call: s.Call) -> Any:
+        self._speaker = self._current
         call.version = V1_0.version
+        try:
+            operation, request = self._current.request(self._body, call)
+        except FieldError as error:
+            raise e.InvalidParamsError.at(error.path, error.problem) from None
         return self._current.run(service, operation, request, call)
 
-    async def _unary(self, answer: Any, service: s.A2AService, call: s.Call) -> Any:
+    async def _unary(self, answer: Any, task_id: str, service: s.A2AService, call: s.Call) -> Any:
         try:
             return await answer
         except e.TaskNotFoundError:
-            with suppress(e.TaskNotFoundError, e.InvalidParamsError):  # An old agent has no tenants.
-                response = await self._for_the_tenant(service, call)
-                self._speaker = self._current
-                return response
-            raise
+            if not await self._is_the_tenants(task_id, call):
+                raise
+        return await self._run_as_current(service, call)
 
-    async def _stream(self, events: s.Stream, service: s.A2AService, call: s.Call) -> s.Stream:
+    async def _stream(self, events: s.Stream, task_id: str, service: s.A2AService, call: s.Call) -> s.Stream:
         try:
             async with aclosing(events):
                 async for event in events:
                     yield event
+            return
         except e.TaskNotFoundError:
-            with suppress(e.TaskNotFoundError, e.InvalidParamsError):
-                async with aclosing(self._for_the_tenant(service, call)) as events:
-                    async for event in events:
-                        self._speaker = self._current
-                        yield event
-                return
-            raise
+            if not await self._is_the_tenants(task_id, call):
+                raise
+        async with aclosing(self._run_as_current(service, call)) as events:
+            async for event in events:
+                yield event
 
     def result(self, operation: s.AnyOperation, response: Any) -> bytes:
         return self._speaker.result(operation, response)
