@@ -207,6 +207,8 @@ def _collection_decoder(field: Any) -> _Fill:
     value = _map_value(field)
     nested = (value or field).message_type is not None
 
+    holds_parts = field.message_type is t.Part.DESCRIPTOR
+
     def fill(message: Any, items: Any, exact: bool) -> None:
         if value and type(items) is not dict:
             raise FieldError("must be an object")
@@ -215,7 +217,9 @@ def _collection_decoder(field: Any) -> _Fill:
         target = getattr(message, name)
         for step, item in items.items() if value else enumerate(items):
             try:
-                if nested:
+                if holds_parts and type(item) is dict and len(item) == 1 and type(item.get("text")) is str:
+                    target.add().text = item["text"]  # By far the commonest part, so it skips the tables.
+                elif nested:
                     decode(item, target[step] if value else target.add(), exact)
                 elif value:
                     target[step] = _read_string(item, exact)

@@ -72,9 +72,9 @@ class JsonRpc:
     transport = "jsonrpc"
     content_type = b"application/json"
 
-    def __init__(self, limits: Limits | None = None, version: str = "", tenant: str = "") -> None:
+    def __init__(self, limits: Limits, version: str = "", tenant: str = "") -> None:
         """The version and the tenant are those that the request states outside its body."""
-        self._limits = limits or Limits()
+        self._limits = limits
         self._version = version
         self._tenant = tenant
         self._id: str | int | float | None = None
@@ -100,9 +100,6 @@ class JsonRpc:
         if type(name) is not str:
             raise e.InvalidRequestError("method: must be a string")
         return name, envelope.get("params")
-
-    def read(self, _: Exchange, body: bytes, call: s.Call) -> tuple[s.AnyOperation, codec.Json]:
-        return self._translate(body, call)
 
     def _translate(self, body: bytes, call: s.Call) -> tuple[s.AnyOperation, codec.Json]:
         name, params = self._open(body)
