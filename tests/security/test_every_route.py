@@ -23,6 +23,12 @@ OFFERED = {
 }
 
 
+@pytest.fixture(autouse=True)
+def prompt_refusals(monkeypatch):
+    """Hundreds of credentials fail here, all from one address."""
+    monkeypatch.setattr("a2a_grpc_bridge.security.slowing.FREE_FAILURES", 10**6)
+
+
 @pytest.fixture(scope="module")
 async def guarded(front):
     async with Issuer.running() as issuer:

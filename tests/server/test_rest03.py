@@ -69,7 +69,7 @@ async def test_the_query_may_name_a_new_webhook(served):
         ("/v1/message:send", b"{", 400, e.ParseError, "not JSON"),
         ("/v1/message:send", [], 400, e.InvalidRequestError, "must be a JSON object"),
         ("/v1/message:stream", sending(), 400, e.InvalidParamsError, "at least one part"),
-        ("/v1/message:send", sending({"text": 5}), 400, e.InvalidParamsError, "message.content[0].text: "),
+        ("/v1/message:send", sending({"text": 5}), 400, e.InvalidParamsError, "message.parts[0].text: "),
         ("/v1/message:send", sending({"data": None}), 400, e.InvalidParamsError, "is empty"),
         ("/v1/message:send", sending("hi", role="user"), 400, e.InvalidParamsError, "message.role: "),
         ("/v1/message:send", sending("hi", metadata={"n": 2**53 + 1}), 400, e.InvalidParamsError, "as a string"),

@@ -4,6 +4,7 @@ ProtoJSON writes bytes as base64. So `file_bytes="raw"` gives a file in base64 o
 Agents' replies are read by their shape, in `replies`.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,11 +12,13 @@ from urllib.parse import quote
 
 from a2a_grpc import service as s
 from a2a_grpc.transport.v03 import METHODS, FileBytes, translate
+from a2a_grpc.values import FieldError
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.dialects.cards_down import card_down
 
 PREFIX = "/v1"
+_OLD_PART = re.compile(r"^message\.content(\[\d+\])(?:(\.data)\.data)?")
 _TASK = "tasks/{id}"
 _PARENT = "tasks/{taskId}"
 _CONFIGS = _PARENT + "/pushNotificationConfigs"
@@ -75,7 +78,11 @@ def request_up(operation: s.AnyOperation, fields: Json, ids: Mapping[str, str], 
         field, form = resource
         fields = fields | {field: form.format_map(ids)}
     _, old_request, _ = METHODS[operation]
-    return translate(codec.decode(fields, old_request(), exact=True), operation.request(), file_bytes)
+    try:
+        return translate(codec.decode(fields, old_request(), exact=True), operation.request(), file_bytes)
+    except FieldError as error:
+        # As in every JSON generation, a part's path has 1.0's names.
+        raise FieldError(error.problem, _OLD_PART.sub(r"message.parts\1\2", error.path)) from None
 
 
 def response_down(operation: s.AnyOperation, response: Any, file_bytes: FileBytes) -> Json:
