@@ -10,9 +10,11 @@ from typing import Any
 
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
+from a2a_grpc.budget import SMALL
 from a2a_grpc.values import FieldError
 from a2a_grpc_bridge.dialects.errors_down import error_headers
 from a2a_grpc_bridge.server import bindings
+from a2a_grpc_bridge.server.allowance import OWED, Allowance
 from a2a_grpc_bridge.server.binding import Binding, Site
 from a2a_grpc_bridge.server.browser import BrowserPolicy
 from a2a_grpc_bridge.server.departures import CallerLeftError, Departures
@@ -42,12 +44,25 @@ def _announce_extensions(exchange: Exchange, call: s.Call) -> None:
     exchange.reply_headers.append((s.extension_header(call.version).encode(), ",".join(call.activated).encode()))
 
 
-async def _frames(exchange: Exchange, binding: Binding, events: s.Stream, call: s.Call) -> AsyncGenerator[bytes, None]:
+async def _frames(
+    exchange: Exchange, binding: Binding, events: s.Stream, call: s.Call, allowance: Allowance, owed: bool
+) -> AsyncGenerator[bytes, None]:
+    """`owed` is for the first event, which may tell of work that has been done."""
     async with aclosing(events):
         async for event in events:
             if call.activated and not exchange.started:
                 _announce_extensions(exchange, call)
-            yield binding.frame(event)
+            frame = binding.frame(event)
+            if len(frame) < SMALL:
+                yield frame
+            else:
+                try:
+                    await allowance.hold_reply(len(frame), owed)
+                    yield frame
+                finally:
+                    allowance.reply_taken()
+                del frame
+            owed = False
 
 
 class HttpApp:
@@ -104,39 +119,56 @@ class HttpApp:
         call = _call_of(exchange, binding)
         if self._identify:
             await self._identify(call)
+        allowance = Allowance(self._site.limits, call)
         try:
-            operation, request = await self._read(exchange, binding, call)
+            operation, request = await self._read(exchange, binding, call, allowance)
+            answer = binding.run(self._service, operation, request, call)
+            del request  # The service may be done with it long before the call ends.
+            if call.deadline is None:
+                return await self._answer(exchange, binding, operation, answer, call, allowance)
+            try:
+                async with asyncio.timeout(call.remaining()):
+                    return await self._answer(exchange, binding, operation, answer, call, allowance)
+            except TimeoutError:
+                if exchange.started and not operation.streaming:
+                    return None  # The reader was too slow for a large reply, which nothing can follow.
+                raise e.DeadlineExceededError("the call's deadline has passed") from None
+        finally:
+            allowance.release()
+
+    async def _read(
+        self, exchange: Exchange, binding: Binding, call: s.Call, allowance: Allowance
+    ) -> tuple[s.AnyOperation, Any]:
+        try:
+            try:
+                operation, request = binding.request(await allowance.body(exchange), call)
+            except FieldError as error:
+                raise e.InvalidParamsError.at(error.path, error.problem) from None
         except e.A2AError as error:
             self._on_unread(call, error)
             raise
-        if call.deadline is None:
-            return await self._answer(exchange, binding, operation, request, call)
-        try:
-            async with asyncio.timeout(call.remaining()):
-                return await self._answer(exchange, binding, operation, request, call)
-        except TimeoutError:
-            raise e.DeadlineExceededError("the call's deadline has passed") from None
-
-    async def _read(self, exchange: Exchange, binding: Binding, call: s.Call) -> tuple[s.AnyOperation, Any]:
-        body = await exchange.body(self._site.limits.max_message_size)
-        try:
-            operation, request = binding.request(body, call)
-        except FieldError as error:
-            raise e.InvalidParamsError.at(error.path, error.problem) from None
         if operation is s.EXTENDED_CARD:
             call.origin = exchange.origin
         return operation, request
 
     async def _answer(
-        self, exchange: Exchange, binding: Binding, operation: s.AnyOperation, request: Any, call: s.Call
+        self,
+        exchange: Exchange,
+        binding: Binding,
+        operation: s.AnyOperation,
+        answer: Any,
+        call: s.Call,
+        allowance: Allowance,
     ) -> None:
-        answer = binding.run(self._service, operation, request, call)
         if operation.streaming:
-            caller_stayed = await exchange.stream(_frames(exchange, binding, answer, call))
+            frames = _frames(exchange, binding, answer, call, allowance, operation in OWED)
+            caller_stayed = await exchange.stream(frames)
             if caller_stayed:
                 await exchange.write(b"", more=False)
             return
         body = binding.result(operation, await self._departures.attend(exchange, answer))
+        if len(body) >= SMALL:
+            await allowance.hold_reply(len(body), operation in OWED)
         if call.activated:
             _announce_extensions(exchange, call)
         if exchange.method == "GET":  # No cache keeps the reply to another verb.

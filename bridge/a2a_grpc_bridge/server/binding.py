@@ -2,13 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
+from a2a_grpc.budget import SMALL
 from a2a_grpc.limits import Limits
 from a2a_grpc.transport.v03 import FileBytes
+from a2a_grpc.validation import check_body
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.server.exchange import Exchange
 
@@ -42,7 +44,7 @@ class Binding(Protocol):
     def errors_are_events(self) -> bool:
         """Whether the caller reads only a stream, even if the call fails at once."""
 
-    def request(self, body: bytes, call: s.Call) -> tuple[s.AnyOperation, Any]:
+    def request(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, Any]:
         """The operation and its 1.0 request. Sets `call.version`. Raises `A2AError` or `FieldError`."""
 
     def run(self, service: s.A2AService, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
@@ -63,11 +65,16 @@ Claim = Callable[[Exchange, Site], Binding | None]
 """Gives a binding for a request that is its own, judged before the body is read."""
 
 
-def parse_json(body: bytes) -> Any:
+def parse_json(body: bytearray, limits: Limits) -> Any:
+    """Empties a large body, so that it is not in memory beside the request that is made from it."""
+    check_body(cast(bytes, body), limits)
     try:
         return codec.loads(body)
     except ValueError as error:
         raise e.ParseError(f"the body is not JSON: {error}") from None
+    finally:
+        if len(body) >= SMALL:
+            del body[:]
 
 
 def set_tenant(request: Any, in_path: str) -> None:

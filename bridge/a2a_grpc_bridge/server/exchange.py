@@ -1,13 +1,12 @@
-"""One ASGI request and its reply: bodies within a limit, and event streams with a heartbeat."""
+"""One ASGI request and its reply: whole, or as an event stream with a heartbeat."""
 
 import asyncio
 import time
-import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 from urllib.parse import parse_qsl
 
-from a2a_grpc.errors import A2AError, InvalidRequestError, MethodNotFoundError, ResourceExhaustedError
+from a2a_grpc.errors import A2AError, InvalidRequestError, MethodNotFoundError
 from a2a_grpc.generations import GENERATIONS, V0_3, V1_0, Generation
 
 Scope = MutableMapping[str, Any]
@@ -15,6 +14,7 @@ Receive = Callable[[], Awaitable[Scope]]
 Send = Callable[[Scope], Awaitable[None]]
 Header = tuple[bytes, bytes]
 HEARTBEAT = 15.0
+_SLICE = 64 * 1024
 NO_STORE = (b"cache-control", b"no-store")
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -40,22 +40,8 @@ def with_status(error: A2AError, http_status: int) -> A2AError:
     return error
 
 
-def _too_large(limit: int) -> A2AError:
-    return with_status(ResourceExhaustedError.past("max_message_size", limit, "the request is too large"), 413)
-
-
-def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
-    try:
-        inflated = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, limit + 1)
-    except zlib.error:
-        raise InvalidRequestError(f"the body is not gzip or deflate, but says {encoding[:20]!r}") from None
-    if len(inflated) > limit:
-        raise _too_large(limit)
-    return inflated
-
-
 class Exchange:
-    __slots__ = ("_receive", "_send", "headers", "method", "path", "reply_headers", "scope", "started")
+    __slots__ = ("_receive", "_send", "_slicing", "headers", "method", "path", "reply_headers", "scope", "started")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
@@ -63,6 +49,8 @@ class Exchange:
         self._send = send
         self.reply_headers: list[Header] = []
         self.started = False
+        self._slicing = False
+        """A frame is partly sent."""
         self.method: str = scope.get("method", "")
         headers: dict[str, str] = {}
         for key, data in scope["headers"]:
@@ -112,25 +100,12 @@ class Exchange:
         problem = f"there is no route {self.method} {self.path[:200]}; that path takes {verbs}"
         return with_status(MethodNotFoundError(problem), 405)
 
-    async def body(self, limit: int) -> bytes:
-        declared = self.headers.get("content-length", "")
-        if declared.isascii() and declared.isdigit() and int(declared[:20]) > limit:
-            raise _too_large(limit)
-        chunks = []
-        size = 0
-        more = True
-        while more:
-            message = await self._receive()
-            if message["type"] != "http.request":
-                raise InvalidRequestError("the caller left before its request was complete")
-            chunks.append(message.get("body", b""))
-            size += len(chunks[-1])
-            if size > limit:
-                raise _too_large(limit)
-            more = message.get("more_body", False)
-        body = b"".join(chunks)
-        encoding = self.headers.get("content-encoding", "identity")
-        return body if encoding == "identity" else _inflated(body, encoding, limit)
+    async def piece(self) -> tuple[bytes, bool]:
+        """The next part of the body, and whether more follows."""
+        message = await self._receive()
+        if message["type"] != "http.request":
+            raise InvalidRequestError("the caller left before its request was complete")
+        return message.get("body", b""), message.get("more_body", False)
 
     async def departure(self) -> None:
         """Returns when the caller leaves. The body must have been read."""
@@ -146,14 +121,33 @@ class Exchange:
             "headers": [*described, *headers, *self.reply_headers],
         }
         await self._send(start)
-        await self._send({"type": "http.response.body", "body": body})
+        if len(body) > _SLICE:
+            await self._send_in_slices(body, more=False)
+        else:
+            await self._send({"type": "http.response.body", "body": body})
+
+    async def _send_in_slices(self, data: bytes, more: bool) -> None:
+        """A server waits for the socket only between writes. So it keeps no copy, and this lasts until it is read."""
+        self._slicing = True
+        for start in range(0, len(data), _SLICE):
+            end = start + _SLICE
+            await self._send(
+                {"type": "http.response.body", "body": data[start:end], "more_body": more or end < len(data)}
+            )
+        self._slicing = False
 
     async def write(self, frame: bytes, more: bool = True) -> None:
+        if self._slicing:  # A deadline has cut the last one short. This closes it, so that the error can be read.
+            self._slicing = False
+            frame = b"\n\n" + frame
         if not self.started:
             self.started = True
             headers = _STREAM_HEADERS + self.reply_headers
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-        await self._send({"type": "http.response.body", "body": frame, "more_body": more})
+        if len(frame) > _SLICE:
+            await self._send_in_slices(frame, more)
+        else:
+            await self._send({"type": "http.response.body", "body": frame, "more_body": more})
 
     async def stream(self, frames: AsyncGenerator[bytes, None]) -> bool:
         """Sends frames until they end or the caller leaves, and says whether the caller is still there.
@@ -161,10 +155,16 @@ class Exchange:
         The reply starts with the first frame, so an error before that can still set the status.
         """
 
+        writing = False
+
         async def pump() -> None:
+            nonlocal writing
             try:
                 async for frame in frames:
+                    writing = True
                     await self.write(frame)
+                    writing = False
+                    del frame  # The next may be long in coming.
             finally:
                 await frames.aclose()
 
@@ -175,7 +175,8 @@ class Exchange:
                 done, _ = await asyncio.wait((pumping, leaving), timeout=_next_beat(), return_when="FIRST_COMPLETED")
                 if done:
                     break
-                await self.write(b": heartbeat\n\n")
+                if not writing:
+                    await self.write(b": heartbeat\n\n")
             if pumping.done():
                 pumping.result()
             return pumping.done()

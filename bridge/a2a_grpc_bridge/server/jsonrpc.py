@@ -12,7 +12,6 @@ from a2a_grpc import types as t
 from a2a_grpc.generations import GENERATIONS, V0_1, V0_3, V1_0, Generation
 from a2a_grpc.limits import Limits
 from a2a_grpc.transport.v03 import with_final
-from a2a_grpc.validation import check_body
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects import V01, V02, V03, V1
 from a2a_grpc_bridge.dialects.errors_down import jsonrpc_error
@@ -84,10 +83,9 @@ class JsonRpc:
         self._names_no_webhook = False
         self.errors_are_events = False
 
-    def _open(self, body: bytes) -> tuple[str, Any]:
+    def _open(self, body: bytearray) -> tuple[str, Any]:
         """The method and the params in an envelope."""
-        check_body(body, self._limits)
-        envelope = parse_json(body)
+        envelope = parse_json(body, self._limits)
         if type(envelope) is not dict:
             raise e.InvalidRequestError("the request must be one JSON object; batches are not supported")
         id = envelope.get("id")
@@ -101,7 +99,7 @@ class JsonRpc:
             raise e.InvalidRequestError("method: must be a string")
         return name, envelope.get("params")
 
-    def _translate(self, body: bytes, call: s.Call) -> tuple[s.AnyOperation, codec.Json]:
+    def _translate(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, codec.Json]:
         name, params = self._open(body)
         operation, dialect, generation = _find(name, self._version)
         self._generation = generation
@@ -117,7 +115,7 @@ class JsonRpc:
         self._dialect = dialect(upstream=False, task_id=str(params.get("id", "")))
         return operation, self._dialect.params_up(operation, params)
 
-    def request(self, body: bytes, call: s.Call) -> tuple[s.AnyOperation, Any]:
+    def request(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, Any]:
         operation, params = self._translate(body, call)
         request = codec.decode(params, operation.request(), exact=True)
         set_tenant(request, self._tenant)

@@ -44,7 +44,7 @@ class Rest:
         self.content_type = b"application/json" if plain else b"application/a2a+json"
         self._old_card = exchange.path.endswith(EXTENDED_CARD_PATH)
 
-    def request(self, body: bytes, call: s.Call) -> tuple[s.AnyOperation, Any]:
+    def request(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, Any]:
         exchange = self._exchange
         match = ROUTES.match(exchange.method, exchange.path)
         if match is None:

@@ -66,7 +66,7 @@ class Rest03:
         self._site = site
         self._file_bytes: FileBytes = "raw"
 
-    def request(self, body: bytes, call: s.Call) -> tuple[s.AnyOperation, Any]:
+    def request(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, Any]:
         exchange = self._exchange
         call.version = V0_3.version
         match = _ROUTES.match(exchange.method, exchange.path)

@@ -8,7 +8,6 @@ from urllib.parse import unquote
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc.limits import Limits
-from a2a_grpc.validation import check_body
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.server.binding import parse_json
 from a2a_grpc_bridge.server.exchange import Exchange
@@ -46,15 +45,14 @@ class Routes:
         return [verb for verb in self._by_verb if self.match(verb, path)]
 
 
-def fields_of(exchange: Exchange, body: bytes, limits: Limits) -> codec.Json:
+def fields_of(exchange: Exchange, body: bytearray, limits: Limits) -> codec.Json:
     """What a POST says in its body, or another verb in its query."""
     if exchange.method != "POST":
         query: dict[str, Any] = exchange.query
         for name in query.keys() & _BOOLEAN_PARAMETERS:
             query[name] = _BOOLEANS.get(query[name].lower(), query[name])
         return query
-    check_body(body, limits)
-    fields = parse_json(body) if body else {}
+    fields = parse_json(body, limits) if body else {}
     if type(fields) is not dict:
         raise e.InvalidRequestError("the body must be a JSON object")
     return fields

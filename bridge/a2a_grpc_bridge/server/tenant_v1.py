@@ -36,23 +36,24 @@ class Undecided:
         self._current = Rest(exchange, site)
         self._exchange = exchange
         self._site = site
-        self._body = b""
+        self._body = bytearray()
 
     @property
     def content_type(self) -> bytes:
         return self._speaker.content_type
 
-    def request(self, body: bytes, call: s.Call) -> tuple[s.AnyOperation, Any]:
+    def request(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, Any]:
         if self._is_current(body):
             self._speaker = self._current
-        self._body = body
+        if "/tasks/" in self._exchange.path:
+            self._body = body.copy()
         return self._speaker.request(body, call)
 
-    def _is_current(self, body: bytes) -> bool:
+    def _is_current(self, body: bytearray) -> bool:
         """Whether the body has a message with `parts`, or a webhook that is not nested."""
         if b'"parts"' not in body and b'"url"' not in body:
             return False
-        fields = fields_of(self._exchange, body, self._site.limits)
+        fields = fields_of(self._exchange, body.copy(), self._site.limits)
         message = fields.get("message")
         return "url" in fields or (type(message) is dict and "parts" in message and "content" not in message)
 
