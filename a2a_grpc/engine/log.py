@@ -24,8 +24,8 @@ class Logs:
     def __init__(self, store: Store, on_outcome: Callable[[State, float | None], None]) -> None:
         self.store = store
         self.on_outcome = on_outcome
-        self.webhook_owed: Callable[[], None] = lambda: None
-        self.stranded = False
+        self._webhook_owed: Callable[[], None] = lambda: None
+        self._stranded = False
         """A write has failed, so the store may hold running tasks of ours that nothing runs."""
         self._live: WeakValueDictionary[Key, TaskLog] = WeakValueDictionary()
         self._behind: dict[Key, bool] = {}
@@ -33,7 +33,13 @@ class Logs:
         store.watch(lambda: {key: log.sent for key, log in self._live.items() if log.sent}, self._changed)
 
     def on_webhook_owed(self, tell: Callable[[], None]) -> None:
-        self.webhook_owed = tell
+        self._webhook_owed = tell
+
+    def note_webhook_owed(self) -> None:
+        self._webhook_owed()
+
+    def note_failed_write(self) -> None:
+        self._stranded = True
 
     def new(self, key: Key) -> TaskLog:
         log = TaskLog(self, key)
@@ -68,20 +74,20 @@ class Logs:
             await self.store.seize(key)
             return await self.open(key)
         except BaseException:
-            self.stranded = True  # We may hold its lease now.
+            self._stranded = True  # We may hold its lease now.
             raise
 
     async def adopt_orphans(self, adopt: Callable[[Key, int], Awaitable[None]], *, recheck: bool) -> None:
         """Hands over each running task that nothing runs. Our own are looked at if a write failed, or to `recheck`."""
-        own = self.stranded or recheck
-        self.stranded = False
+        own = self._stranded or recheck
+        self._stranded = False
         try:
             orphans = dict(await self.store.orphans(False)) if self.store.shared else {}
             if own:
-                orphans |= {key: version for key, version in await self.store.orphans(True) if not self.runs(key)}
+                orphans |= {key: version for key, version in await self.store.orphans(True) if not self._runs(key)}
             await self._adopt_in_batches(adopt, orphans)
         except A2AError:
-            self.stranded |= own
+            self._stranded |= own
             raise
 
     async def _adopt_in_batches(self, adopt: Callable[[Key, int], Awaitable[None]], orphans: dict[Key, int]) -> None:
@@ -101,7 +107,7 @@ class Logs:
         while await self.store.purge(before):
             await asyncio.sleep(0)
 
-    def runs(self, key: Key) -> bool:
+    def _runs(self, key: Key) -> bool:
         log = self._live.get(key)
         return bool(log and log.has_runner)
 
@@ -139,12 +145,17 @@ class Logs:
             except Conflict:
                 version = log.visible
                 log = await self.open(log.key)
-                if log.version - len(log.events) > version:
-                    record = await self.store.load(log.key, version)
-                    if not record:
-                        raise TaskNotFoundError.of(log.key[1]) from None
-                    missing = log.version - len(log.events) - version
-                    log.events[:0] = record.events[: max(missing, 0)]
+                await self._reach_back(log, version)
+
+    async def _reach_back(self, log: TaskLog, version: int) -> None:
+        """Gives a log the events after a version. It may drop more of its own while the store is being read."""
+        while log.version - len(log.events) > version:
+            record = await self.store.load(log.key, version)
+            if not record or len(record.events) < record.version - version:
+                raise TaskNotFoundError.of(log.key[1])  # Retention has taken it, or has begun to.
+            missing = log.version - len(log.events) - version
+            if 0 < missing <= len(record.events):
+                log.events[:0] = record.events[:missing]
 
     def _changed(self, key: Key) -> None:
         if key in self._live:

@@ -31,14 +31,14 @@ class TaskLog(Feed):
         self.key = key
         self.notes: dict[str, str] = {}
         """Stored with the next write."""
-        self.webhook: Webhook | None = None
+        self._webhook: Webhook | None = None
         """Registered by the next write."""
-        self.runner: asyncio.Task[None] | None = None
+        self._runner: asyncio.Task[None] | None = None
         """The executor that may write here, if it runs in this process."""
-        self.began: float | None = None
+        self._began: float | None = None
         self.sent = 0
         """The version that the store has been given."""
-        self.logs = logs
+        self._logs = logs
         self._base = _NO_SNAPSHOT
         self._stored_notes: dict[str, str] = {}
         self._leased = False
@@ -56,27 +56,27 @@ class TaskLog(Feed):
 
     @property
     def has_runner(self) -> bool:
-        return self.runner is not None
+        return self._runner is not None
 
     def is_run_by(self, runner: asyncio.Task[None] | None) -> bool:
-        return self.runner is runner
+        return self._runner is runner
 
     def begin_turn(self, runner: asyncio.Task[None]) -> None:
         """Gives an executor the right to write here, and stops any that had it."""
         self.stop_runner()
-        self.runner = runner
-        self.began = time.monotonic()
+        self._runner = runner
+        self._began = time.monotonic()
 
     def stop_runner(self) -> None:
         """Takes that right away, and cancels the executor unless it is the one who calls."""
-        runner = self.runner
-        self.runner = None
+        runner = self._runner
+        self._runner = None
         if runner and runner is not asyncio.current_task():
             runner.cancel()
 
     def register(self, webhook: Webhook | None) -> None:
         """The next write adds the webhook. It is owed the events that are added from here on."""
-        self.webhook = webhook._replace(delivered=self.version) if webhook else None
+        self._webhook = webhook._replace(delivered=self.version) if webhook else None
 
     def amend(self, version: int, fields: bytes) -> bool:
         """Merges fields into an event, unless the store has it already. Protobuf merges messages that are joined."""
@@ -91,12 +91,12 @@ class TaskLog(Feed):
 
     async def notes_of(self, task_id: str) -> dict[str, str]:
         """The notes of another of this owner's tasks; none if there is no such task."""
-        other = await self.logs.find((self.key[0], task_id))
+        other = await self._logs.find((self.key[0], task_id))
         return other.notes
 
     async def context_predates_format_2(self) -> bool:
         """Whether this task's context held a task when the store left format 1."""
-        return await self.logs.store.context_predates_format_2(self.key[0], self.fold.context_id)
+        return await self._logs.store.context_predates_format_2(self.key[0], self.fold.context_id)
 
     # Writing.
 
@@ -126,12 +126,12 @@ class TaskLog(Feed):
             self._snapshot_if_due(),
             self._notes_if_changed(),
             self._leased,
-            self.webhook,
+            self._webhook,
         )
         self.sent = self.version
-        self.webhook = None
+        self._webhook = None
         self._leased = state in RUNNING
-        done = self.logs.store.append(write)
+        done = self._logs.store.append(write)
         if done.done():
             self._written(done, state)
         else:
@@ -153,15 +153,15 @@ class TaskLog(Feed):
         error = done.exception()
         if isinstance(error, Exception):
             if not isinstance(error, Conflict):
-                self.logs.stranded = True
+                self._logs.note_failed_write()
             self.close(error)
             return
         if done.result():
-            self.logs.webhook_owed()
+            self._logs.note_webhook_owed()
         self.show(self.sent)
         if state not in RUNNING:
-            self.logs.on_outcome(state, time.monotonic() - self.began if self.began else None)
-            self.began = None
+            self._logs.on_outcome(state, time.monotonic() - self._began if self._began else None)
+            self._began = None
         self._flush()
 
     def close(self, error: Exception) -> None:
@@ -174,7 +174,7 @@ class TaskLog(Feed):
         """Catches up with the store. Callers who come together share a read, and so one copy of what it brings."""
         wanted = self._reads_begun + 1
         async with self._reading:
-            if self._reads_done >= wanted or (self.version and not self.logs.store.shared):
+            if self._reads_done >= wanted or (self.version and not self._logs.store.shared):
                 return
             self._reads_begun += 1
             if self.version:
@@ -184,7 +184,7 @@ class TaskLog(Feed):
             self._reads_done = self._reads_begun
 
     async def _read_whole(self) -> None:
-        record = await self.logs.store.load(self.key)
+        record = await self._logs.store.load(self.key)
         if record and not self.version:
             self._restore(record)
             self.events.clear()  # No reader is behind them.
@@ -194,7 +194,7 @@ class TaskLog(Feed):
         await self.reach(self.version)
         if self.version != self.visible:
             return
-        record = await self.logs.store.load(self.key, self.version)
+        record = await self._logs.store.load(self.key, self.version)
         if record and self.version == self.visible and record.version > self.version:
             self.stop_runner()  # Another process has taken the task over.
             self._restore(record._replace(events=record.events[self.version - record.version :]))
@@ -217,5 +217,5 @@ class TaskLog(Feed):
         self.version = record.version
         self.sent = record.version
         self._leased = False
-        self.began = None
+        self._began = None
         self.show(record.version)

@@ -22,6 +22,7 @@ from tests.support.processes import ANY_PORTS, run_cli
 from tests.support.tricks import serve, tricky
 from tests.support.writes import ASKING, DONE, WORKING
 
+pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("KILLS", 3))
 FAILED = t.TASK_STATE_FAILED
 RUNNING = (t.TASK_STATE_SUBMITTED, WORKING)
@@ -98,7 +99,6 @@ def synced_store(kind, new_store):
 
 
 @durable
-@pytest.mark.slow
 @pytest.mark.timeout(120 + 30 * KILLS)
 async def test_all_that_callers_saw_survives_kills_at_random_moments(synced_store):
     url = synced_store

@@ -14,6 +14,7 @@ from tests.support.calls import Calls, chunks, client, collect, eventually, runn
 from tests.support.tricks import serve, tricky
 from tests.support.writes import ASKING, DONE, WORKING
 
+pytestmark = pytest.mark.slow
 CANCELED, FAILED = t.TASK_STATE_CANCELED, t.TASK_STATE_FAILED
 
 

@@ -12,6 +12,7 @@ from tests.support.processes import Served
 from tests.support.pushing import Push
 from tests.support.receiver import HANG, word
 
+pytestmark = pytest.mark.slow
 STORY = ["submitted", "working", *chunks(20), "completed"]
 
 
