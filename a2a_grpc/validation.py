@@ -35,7 +35,7 @@ def too_many_values(limits: Limits) -> ResourceExhaustedError:
     return ResourceExhaustedError.past("values", limits.max_values, what)
 
 
-def check_body(body: bytes, limits: Limits) -> None:
+def check_body(body: bytes | bytearray, limits: Limits) -> None:
     """Counts the values in JSON text, so that a body with too many is refused before it is parsed."""
     most = limits.max_values
     if len(body) > most and sum(map(body.count, b",[{")) > most and re.match(_VALUES % (most + 1), body):

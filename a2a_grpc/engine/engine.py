@@ -185,6 +185,7 @@ class Engine:
                     await log.changed()
                 if log.size >= SMALL:
                     await log.reach(log.version)
+                    await asyncio.sleep(0)  # The turn and the store let go of their copies before we make ours.
                     await self._reader.room_for_reply(log, send.account)
                 if log.fold.state not in RUNNING:  # Another call may have answered it meanwhile.
                     copy_task(log, task, send.request.configuration)

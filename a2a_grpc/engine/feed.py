@@ -23,7 +23,7 @@ class Feed:
     def __init__(self) -> None:
         self.fold = Fold(t.Task())
         self.events: list[bytes] = []
-        """The latest events, ending at `version`. A large feed keeps visible ones only while it has readers."""
+        """The latest events, ending at `version`. A large new task keeps visible ones only while it has readers."""
         self.version = 0
         self.visible = 0
         self.size = 0
@@ -32,6 +32,8 @@ class Feed:
         """Why no more events will become visible."""
         self._waiters: set[asyncio.Future[None]] = set()
         self._readers = 0
+        self._began_here = False
+        """Otherwise it was loaded, and a reader of an earlier feed of the task may be on its way over."""
         self._opening: tuple[int, t.StreamResponse] | None = None
         self._parsed: tuple[int, t.StreamResponse] | None = None
         """The large event that was read last, and its version."""
@@ -43,6 +45,7 @@ class Feed:
     def begin(self, data: bytes) -> None:
         """Adds the first event, which is a whole task. It becomes the fold without being copied."""
         self.fold = Fold(t.StreamResponse.FromString(data).task)
+        self._began_here = True
         self._record(data)
 
     def _record(self, data: bytes) -> None:
@@ -64,7 +67,7 @@ class Feed:
 
     def show(self, version: int) -> None:
         self.visible = version
-        if self.size >= SMALL and not self._readers:
+        if self.size >= SMALL and self._began_here and not self._readers:
             not_visible = self.version - version
             del self.events[: max(len(self.events) - not_visible, 0)]
             self._parsed = None
