@@ -1,0 +1,1 @@
+"""The measurements of the `pressure` section. Each takes a `Lab`, and gives one figure."""
