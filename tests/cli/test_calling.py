@@ -198,7 +198,9 @@ async def test_an_older_version_is_spoken_with_no_flag_and_a_stated_one_is_obeye
     assert (error["code"], error["hint"]) == ("VersionNotSupportedError", "pass --a2a-version 0.3")
     assert "Text:\n  abc\n" in (await cli("send", "chunks", "-a", old, "--a2a-version", "0.3")).stdout
     async with running(mirror) as server:
-        assert (await mirrored("-a", server.url, "--a2a-version", "0.3", "--transport", "jsonrpc"))["version"] == "0.3"
+        for transport in ("jsonrpc", "http+json"):
+            seen = await mirrored("-a", server.url, "--a2a-version", "0.3", "--transport", transport)
+            assert (seen["via"], seen["version"]) == (transport, "0.3")
 
 
 async def test_json_lines_carry_each_event_across_a_broken_connection():
