@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL, Hold, Stage
-from a2a_grpc.errors import A2AError, InvalidParamsError, UnsupportedOperationError
+from a2a_grpc.errors import A2AError, InvalidParamsError, UnavailableError, UnsupportedOperationError
 from a2a_grpc.guard import account_of
 from a2a_grpc.limits import STOCK_GRPC_MESSAGE_SIZE, Limits
 from a2a_grpc.transport.arrivals import Arrivals
@@ -99,6 +99,9 @@ class Handler:
         except asyncio.CancelledError as error:
             _unlink(error)
             raise
+        except grpc.aio.InternalError as error:  # A write fails like this when its reader has gone.
+            status = to_status(UnavailableError("the reply could not be sent"))
+            _unlink(error)
         except A2AError as error:
             status = to_status(error)
             _unlink(error)

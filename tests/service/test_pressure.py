@@ -99,6 +99,17 @@ async def test_readers_who_stall_hold_up_only_their_own_caller(monkeypatch):
         await eventually(lambda: server.budget.held == 0)
 
 
+async def test_stalled_readers_who_leave_give_back_their_bytes_and_log_nothing(caplog):
+    async with budgeted() as server, client(server) as calls:
+        task = await with_artifact(calls, f"make:{MIB} sleep:100")
+        async with channel(server) as connection:
+            for call in [stall(connection, task.id) for _ in range(10)]:
+                await call.initial_metadata()
+        await calls.cancel(task.id)
+        await eventually(lambda: server.budget.held == 0)
+    assert "Traceback" not in caplog.text
+
+
 async def test_idle_subscribers_cannot_keep_any_number_of_tasks_in_memory(monkeypatch):
     monkeypatch.setattr(budget, "WAIT_SECONDS", 0.01)
     async with budgeted(max_buffered_bytes=8 * MIB) as server, client(server) as calls:
