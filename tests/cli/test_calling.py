@@ -3,6 +3,7 @@ import base64
 import json
 import os
 import pty
+import re
 import shlex
 import signal
 import subprocess
@@ -349,7 +350,10 @@ async def test_an_api_key_can_go_in_the_query(tmp_path):
         }
         (path := tmp_path / "card.json").write_text(json.dumps(card))
         done = await cli("send", "hi", "-a", path, "--api-key", "s3&cret", "--debug", code=3)
-    assert {line.split()[1] for line in lines} == {"/rpc?k=s3%26cret"}
+    targets = {line.split()[1] for line in lines}
+    assert "/rpc?k=s3%26cret" in targets
+    # Discovery also tries the routes of HTTP+JSON below that address.
+    assert all(re.fullmatch(r"/rpc((/v1)?/tasks/[\w-]+)?\?k=s3%26cret", target) for target in targets)
     assert "cret" not in done.stderr
 
 
