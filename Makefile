@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/a2a-grpc serve --demo
 
 check: lint
-	QUICK=1 $(BIN)/pytest -n 3 --dist loadfile -q -m "not slow" $(ARGS)
+	QUICK=1 $(BIN)/pytest -n 3 --dist loadfile -q -rfE -m "not slow" $(ARGS)
 
 test: install
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)

@@ -4,6 +4,7 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.bridged import can
 from tests.support.peers import RealAgent
 from tests.support.processes import Served
 
@@ -13,6 +14,19 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Leaves out each pairing of a real agent with a test that `needs` what its framework cannot do."""
+
+    def is_possible(item):
+        return all(can(*item.callspec.params["agent"], *mark.args) for mark in item.iter_markers("needs"))
+
+    items[:] = filter(is_possible, items)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(ability): only for the real agents that have it")
 
 
 @pytest.fixture(scope="session")

@@ -93,8 +93,8 @@ async def test_a_context_that_the_caller_names_is_kept(agent):
     assert [(task.context_id, answer(task)) for task in tasks] == [(context, "hello"), (context, "abc")]
 
 
+@pytest.mark.needs("ask")
 async def test_a_question_is_in_the_status_and_its_answer_completes_the_work(agent):
-    agent.need("ask")
     asked = await agent.send("ask")
     check_asks(asked.status)
     waiting = await agent.get(asked.id)
@@ -107,8 +107,8 @@ async def test_a_question_is_in_the_status_and_its_answer_completes_the_work(age
         assert (state(task), answer(task)) == (t.TASK_STATE_COMPLETED, "blue")
 
 
+@pytest.mark.needs("ask")
 async def test_a_question_and_its_answer_can_be_streamed(agent):
-    agent.need("ask")
     first = await collect(agent.stream("ask"))
     check_asks(first[-1].status_update.status)
     events = await collect(agent.stream("blue", task=first[0].task))
@@ -147,8 +147,8 @@ async def test_a_cancel_ends_the_stream_that_began_the_task(agent):
     assert state(await agent.get(task.id)) == t.TASK_STATE_CANCELED
 
 
+@pytest.mark.needs("echo files")
 async def test_files_and_data_come_back_unchanged(agent):
-    agent.need("echo files")
     parts = [
         t.Part(text="two files"),
         t.Part(raw=bytes(range(256)), filename="f.bin", media_type="application/octet-stream"),

@@ -46,6 +46,12 @@ LIMITS = [
 ]
 
 
+def can(name, kind, ability):
+    limits = [limit for limit in LIMITS if limit.ability == ability]
+    assert limits, f"no agent lacks {ability!r}"
+    return not any(name in limit.agents and kind in limit.kinds for limit in limits)
+
+
 class Bridged(Calls):
     """Calls over gRPC to `server`, a bridge of one `kind` in front of the agent called `name`."""
 
@@ -55,20 +61,8 @@ class Bridged(Calls):
         self.name = name
         self.kind = kind
 
-    def _obstacle(self, ability):
-        limits = [limit for limit in LIMITS if limit.ability == ability]
-        assert limits, f"no agent lacks {ability!r}"
-        for limit in limits:
-            if self.name in limit.agents and self.kind in limit.kinds:
-                return limit.reason
-        return None
-
     def can(self, ability):
-        return self._obstacle(ability) is None
-
-    def need(self, ability):
-        if reason := self._obstacle(ability):
-            pytest.skip(f"{self.name} cannot {ability}: {reason}")
+        return can(self.name, self.kind, ability)
 
 
 @asynccontextmanager

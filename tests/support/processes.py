@@ -18,8 +18,14 @@ COMMAND = [sys.executable, "-m", "a2a_grpc_bridge"]
 ANY_PORTS = ("--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0")
 
 
+def skip_if_quick(what):
+    if os.environ.get("QUICK"):
+        pytest.skip(f"`make check` runs nothing that needs {what}")
+
+
 def need(tool):
     """The path of a program. Without it a test is skipped, except in CI."""
+    skip_if_quick(tool)
     if found := shutil.which(tool, path=f"{BIN}{os.pathsep}{os.environ['PATH']}"):
         return found
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{tool} is not installed")
