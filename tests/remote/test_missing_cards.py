@@ -36,3 +36,11 @@ async def test_no_card_is_made_up_where_a_signed_one_is_required(tmp_path):
         with pytest.raises(e.InvalidAgentResponseError, match="has no card"):
             async with connect(agent.url, trusted_keys=public):
                 pass
+
+
+async def test_an_agent_at_the_usual_mount_is_found_though_its_card_names_only_the_host():
+    async with scripted("0.3") as agent:
+        agent.gate = lambda r: None if r.method == "GET" or r.path == "/a2a" else web.Response(status=404)
+        agent.methods["message/send"] = lambda params: old_task("completed", "done")
+        async with connect(agent.url) as remote:
+            assert (await remote.send("hi")).text == "done"

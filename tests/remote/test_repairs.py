@@ -290,3 +290,23 @@ async def test_a_notice_in_the_stored_status_does_not_hide_the_answer(streamed):
         agent.tasks["t1"] = old_task("completed", history=[message("a")], status=status)
         agent.methods["message/stream"] = streaming(old_task("working"), *streamed, DONE)
         assert answer(*await collect(calls.stream("hi"))) == answer(await calls.get("t1")) == "a"
+
+
+async def test_artifacts_inside_a_status_update_are_kept():
+    async with bridged("0.3") as (agent, calls):
+        agent.methods["message/stream"] = streaming(old_task("working"), DONE | {"artifacts": [A["artifact"]]})
+        events = await collect(calls.stream("hi"))
+    assert (texts(*events), state(events[-1])) == (["a"], t.TASK_STATE_COMPLETED)
+
+
+async def test_the_end_of_the_run_that_asked_is_not_taken_for_the_end_of_the_answer():
+    async def reply(params):
+        agent.tasks["t1"] = old_task("completed")
+        reads = len(agent.calls("tasks/get"))
+        await eventually(lambda: len(agent.calls("tasks/get")) > reads + 1)
+        return old_task("completed", "done")
+
+    async with bridged("0.3") as (agent, calls):
+        agent.tasks["t1"] = old_task("input-required")
+        agent.methods["message/send"] = reply
+        assert texts(await calls.send("this one", task=t.Task(id="t1"))) == ["done"]

@@ -10,7 +10,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.processes import Process, free_port, need
+from tests.support.processes import Process, free_port, need, skip_if_quick
 
 
 class Postgres:
@@ -20,6 +20,7 @@ class Postgres:
 
     def __init__(self, *settings):
         """Each setting is `name=value`."""
+        skip_if_quick("PostgreSQL")
         self._settings = [f"--{setting}" for setting in settings]
         debian = glob.glob("/usr/lib/postgresql/*/bin/initdb")
         self._bin = Path(max(debian) if debian else need("initdb")).resolve().parent

@@ -97,6 +97,8 @@ class ReplyReader:
             if found is None:
                 return None
             payload, body = found
+        if payload == "status_update" and body.get("artifacts"):
+            payload = "task"  # An update has no place for them.
         is_bare = body is result
         if is_bare != self._expects_bare:
             self._saw(Spelling.TAGGED if is_bare else Spelling.CURRENT)

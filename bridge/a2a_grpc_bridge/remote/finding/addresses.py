@@ -1,6 +1,6 @@
 """Where an agent may be: the interfaces that its card lists, and then the likely mistakes in that list."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
 from yarl import URL
@@ -16,6 +16,8 @@ from a2a_grpc_bridge.remote.urls import exact_url
 
 # A card may be anyone's, and each address costs probes.
 MAX_INTERFACES = 16
+# A card may name only the host, though its agent is mounted here.
+_USUAL_MOUNT = "/a2a"
 _CARD_BELOW = ("/.well-known/", "/v1/card")
 
 
@@ -75,6 +77,8 @@ def sites_of(target: Target, card: t.AgentCard, card_url: URL | None, version: s
         alike = next((site for site in listed if site.binding is binding), None)
         for url in (_above_card(given), home, *(site.url for site in listed)):
             add(Site(binding, url, alike.version if alike else version, alike.tenant if alike else "", listed=False))
+    for site in [site for site in sites.values() if site.binding.over_http and site.url.raw_path == "/"]:
+        add(replace(site, url=site.url.with_path(_USUAL_MOUNT, keep_query=True), listed=False))
     return list(sites.values())
 
 

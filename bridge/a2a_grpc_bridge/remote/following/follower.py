@@ -70,6 +70,10 @@ class Send(Protocol):
     def events(self) -> Stream: ...
 
 
+def _holds(task: t.Task, message: t.Message) -> bool:
+    return any(earlier.message_id == message.message_id for earlier in task.history)
+
+
 class Follower:
     """Follows a send, or joins a task by its id. Whatever happens, `events` has each change once and one ending."""
 
@@ -187,10 +191,16 @@ class Follower:
         return narrator.whole is not None and narrator.is_answered
 
     def _outranks_stream(self, task: t.Task) -> bool:
-        stale = self.narrator.is_stale(task)
+        stale = self.narrator.is_stale(task) or self._is_earlier_run(task)
         if self._send and self._on_reply and not self._send.live:
-            return self.narrator.started or not stale
+            return not stale or (self.narrator.started and task.status.state in WAITING)
         return task.status.state in STOPPED and not stale
+
+    def _is_earlier_run(self, task: t.Task) -> bool:
+        """Some agents show the run that asked as completed, while another run works on the answer."""
+        if self._send is None or not self._send.message.task_id or task.status.state != t.TASK_STATE_COMPLETED:
+            return False
+        return not task.artifacts and not _holds(task, self._send.message)
 
     async def _stream(self) -> Signal:
         inbox = self._inbox
@@ -325,7 +335,7 @@ class Follower:
         return signal
 
     def _shows_answer(self, task: t.Task, message: t.Message) -> bool:
-        if task.status.state not in WAITING or any(each.message_id == message.message_id for each in task.history):
+        if task.status.state not in WAITING or _holds(task, message):
             return True
         return self.before is not None and self.before.status != task.status
 
