@@ -471,3 +471,19 @@ async def test_the_agent_is_given_one_uuid_for_each_of_a_callers_contexts():
                 await calls.send("hi", context_id=context_id)
     first, again, other = (call.params["message"]["contextId"] for call in upstream.calls("message/send"))
     assert str(uuid.UUID(first)) == first == again != other
+
+
+async def test_an_answer_that_came_as_progress_is_not_hidden_by_an_earlier_turns_artifact():
+    async def stream(params):
+        if "taskId" not in params["message"]:
+            yield upstream.tasks["t1"]
+            return
+        said = {"role": "agent", "parts": [{"kind": "text", "text": "the answer"}]}
+        for status in ({"state": "working", "message": said}, {"state": "completed"}):
+            yield {"kind": "status-update", "taskId": "t1", "status": status}
+
+    async with scripted("0.3") as upstream:
+        upstream.tasks["t1"] = old_task("input-required", "a draft")
+        upstream.methods["message/stream"] = stream
+        async with bridge(upstream.url) as calls:
+            assert texts(await calls.send("yes", task=await calls.send("hi"))) == ["a draft", "the answer"]

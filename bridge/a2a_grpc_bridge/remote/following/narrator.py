@@ -307,6 +307,10 @@ class Narrator:
         if found:
             self._habits.noticed.add("its final status said nothing, and was given what the turn had said")
             status.message.CopyFrom(found)
+            if status.state == t.TASK_STATE_COMPLETED and self._reader_has_task and self.ledger.trails:
+                # Callers look in the artifacts first, where they would find only an earlier turn's.
+                artifact = t.Artifact(artifact_id=f"answer-{found.message_id}", parts=found.parts)
+                self._tell_chunk(self.ledger.chunk_event(artifact, append=False, last=True))
         self._tell_status(self.ending)
         self.ending = None
 
