@@ -23,6 +23,7 @@ does it. A hold counts every copy that it keeps.
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Self
@@ -34,6 +35,8 @@ WAIT_SECONDS = 30
 RETRY_SECONDS = 1
 # Bytes that are already in memory may wait for room up to this part of the budget, and half of that for one caller.
 _LOBBY_PART = 4
+# The part of the budget past which it is crowded.
+_CROWDED_PART = 4
 
 
 class Stage(Enum):
@@ -81,6 +84,8 @@ class _Account:
             return self.held - hold.size
         if hold.stage is Stage.RECALL:
             return self.held - self.by_stage[Stage.REQUEST] - hold.size
+        if hold.stage is Stage.UPSTREAM:
+            return self.by_stage[Stage.REPLY]  # Or replies that are owed, and never read, could pile up.
         if hold.stage is Stage.REPLY:
             return self.by_stage[Stage.REPLY] - hold.size
         return 0  # Work under way makes room only by going on.
@@ -93,6 +98,8 @@ class Budget:
         """All that is held now, for metrics and tests."""
         self.released = 0
         """All that has ever been given back."""
+        self.on_crowded: Callable[[], None] = lambda: None
+        """Called whenever more is taken of a budget that is crowded."""
         self._half = size // 2
         self._counted = 0
         """The same, but with no caller counting for more than half of the budget."""
@@ -105,6 +112,10 @@ class Budget:
     def hold(self, account: str, stage: Stage = Stage.REPLY) -> "Hold":
         """An empty hold. `account` is `guard.account_of(call)`, or another name for whom the work is done."""
         return Hold(self, account, stage)
+
+    @property
+    def is_crowded(self) -> bool:
+        return self.held > self.size // _CROWDED_PART
 
     def refusal(self) -> ResourceExhaustedError:
         return busy("max_buffered_bytes", self.size, "too many bytes are in flight")
@@ -132,6 +143,8 @@ class Budget:
         if hold.size < SMALL and account.seniors.get(hold.stage) is hold:
             del account.seniors[hold.stage]
         self._tidy(hold.account)
+        if size > 0 and self.is_crowded:
+            self.on_crowded()
         if size < 0:
             self.released -= size
             if self._waiting and not self._offer_due:

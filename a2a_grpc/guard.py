@@ -27,10 +27,14 @@ Authenticate = Callable[[Call], Awaitable[Caller]]
 """Names the caller, or raises `UnauthenticatedError`."""
 
 
+class Unchecked(Caller):
+    """Named after credentials that nobody here has checked. Anyone can make those up, so it counts as its address."""
+
+
 def account_of(call: Call) -> str:
     """Whom a call counts against: the name that authentication gave, or else its address."""
     caller = call.caller
-    return f"{caller.scheme} {caller.name}" if caller.name else call.peer
+    return f"{caller.scheme} {caller.name}" if caller.name and type(caller) is not Unchecked else call.peer
 
 
 def require_scopes(caller: Caller, scopes: frozenset[str], purpose: str) -> None:

@@ -13,6 +13,13 @@ from a2a_grpc.budget import Budget
 WORTH_RETURNING = 16 * 1024 * 1024
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+# The size from which a block has its own mapping. Left to itself, glibc raises it to the first of these.
+_ROOMY_BLOCK = 32 * 1024 * 1024
+_TIGHT_BLOCK = 1024 * 1024
 
 
 def resident_bytes() -> int:
@@ -44,7 +51,33 @@ def return_freed_memory() -> None:
         _malloc_trim(0)
 
 
+class _Heap:
+    """Large blocks are quickest to reuse from the heap, but leave holes there that can double the process's size."""
+
+    def __init__(self) -> None:
+        self._is_tight = False
+
+    def tighten(self) -> None:
+        if not self._is_tight:
+            self._is_tight = True
+            _map_blocks_from(_TIGHT_BLOCK)
+
+    def relax(self) -> None:
+        if self._is_tight:
+            self._is_tight = False
+            _map_blocks_from(_ROOMY_BLOCK)
+
+
+def _map_blocks_from(size: int) -> None:
+    if _mallopt:
+        _mallopt(_M_MMAP_THRESHOLD, size)
+        _mallopt(_M_TRIM_THRESHOLD, max(2 * size, WORTH_RETURNING))
+
+
 async def return_memory_after_bursts(budget: Budget) -> None:
+    """While the budget is crowded, large blocks go back at once. The rest does when the burst is over."""
+    heap = _Heap()
+    budget.on_crowded = heap.tighten
     returned_at = budget.released
     while True:
         before = budget.released
@@ -53,3 +86,5 @@ async def return_memory_after_bursts(budget: Budget) -> None:
         if is_quiet and budget.released - returned_at >= WORTH_RETURNING:
             returned_at = budget.released
             return_freed_memory()
+        if is_quiet and not budget.is_crowded:
+            heap.relax()

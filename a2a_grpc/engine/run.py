@@ -20,6 +20,8 @@ from a2a_grpc.task.states import FINISHED, WAITING, State, check_move
 
 # How far an executor may run ahead of the store. Waiting here also keeps a tight loop from starving the rest.
 _WINDOW = 128
+# An event that waits for room, and the executor's value that it was made of.
+_WAITING_COPIES = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,13 +155,15 @@ class Run:
         if self._in_order is None and log.size + len(data) <= log.footprint.covered:
             self._add(event, data)
             return
-        check_size(log, len(data), self.reader.max_task_size)
+        size = len(data)
+        del data  # It is made again, since a wait with one copy less is worth more than the time.
+        check_size(log, size, self.reader.max_task_size)
         self._in_order = self._in_order or asyncio.Lock()
         async with self._in_order:
-            if log.size + len(data) > log.footprint.covered:
-                await log.footprint.make_room(log.size + len(data), len(data))
+            if log.size + size > log.footprint.covered:
+                await log.footprint.make_room(log.size + size, _WAITING_COPIES * size)
             await self.ready()
-            self._add(event, data)
+            self.append(event)
 
     def append(self, event: t.StreamResponse) -> None:
         """Adds an event at once, whether or not the budget has room."""

@@ -6,16 +6,33 @@ from urllib.parse import urlsplit
 import grpc
 from google.protobuf.message import DecodeError
 
+from a2a_grpc.budget import SMALL
 from a2a_grpc.errors import InvalidAgentResponseError, UnsupportedOperationError
 from a2a_grpc.generations import V0_3, V1_0
 from a2a_grpc.limits import MIB, Limits
-from a2a_grpc.service import AnyOperation, Call, Dispatcher, Stream, extensions_in, outgoing_headers
+from a2a_grpc.service import (
+    GET,
+    LIST,
+    SUBSCRIBE,
+    AnyOperation,
+    Call,
+    Dispatcher,
+    Stream,
+    extensions_in,
+    outgoing_headers,
+)
 from a2a_grpc.transport import SERVICES, v03
 from a2a_grpc.transport.file_form import FileForm
 from a2a_grpc.transport.network import open_channel
+from a2a_grpc.transport.onward import Passage, passage_of
 from a2a_grpc.transport.status import from_status
 from a2a_grpc.values import FieldError
 from a2a_grpc.weight import check_reply
+
+# gRPC's copy of a message, and its bytes.
+_COPIES = 2
+_READS = (GET, LIST, SUBSCRIBE)
+_MOST_FORECASTS = 100
 
 
 def parse_address(address: str) -> tuple[str, bool | None]:
@@ -82,6 +99,25 @@ class _Older(_Current):
 _SCHEMAS = {V1_0.version: _Current, V0_3.version: _Older}
 
 
+class _Forecast:
+    """gRPC shows a reply's size only once all of it is here. So a caller's reads make room for its last large one."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[str, int] = {}
+
+    async def make_room(self, operation: AnyOperation, passage: Passage) -> None:
+        if operation in _READS and passage.account in self.sizes:
+            await passage.make_room(_COPIES * self.sizes[passage.account])
+
+    def note(self, operation: AnyOperation, passage: Passage, size: int) -> None:
+        if size >= SMALL:
+            self.sizes[passage.account] = size
+            if len(self.sizes) > _MOST_FORECASTS:
+                del self.sizes[next(iter(self.sizes))]
+        elif operation in _READS:
+            self.sizes.pop(passage.account, None)
+
+
 class GrpcClient(Dispatcher):
     def __init__(
         self,
@@ -94,6 +130,7 @@ class GrpcClient(Dispatcher):
     ) -> None:
         self.version = version
         self._schema = _SCHEMAS[version](files or FileForm("base64"), max_message_size)
+        self._forecast = _Forecast()
         options = [
             ("grpc.max_receive_message_length", max_message_size),
             # Past 8 KB by default, an agent's long error would be replaced by one about its size.
@@ -119,6 +156,7 @@ class GrpcClient(Dispatcher):
             raise UnsupportedOperationError(f"the agent speaks A2A {self.version}, which has no {operation.name}")
         headers = outgoing_headers(call, self.version)
         data = self._schema.write(operation, request, headers).SerializeToString()
+        passage_of(call).carry(_COPIES * len(data))
         method: Any = self._channel.unary_stream if operation.streaming else self._channel.unary_unary
         return method(f"/{name}")(data, timeout=call.remaining(), metadata=tuple(headers.items()))
 
@@ -129,27 +167,42 @@ class GrpcClient(Dispatcher):
             raise InvalidAgentResponseError(f"the agent's reply cannot be read: {error}") from None
 
     async def unary(self, operation: AnyOperation, request: Any, call: Call) -> Any:
+        passage = passage_of(call)
+        if self._forecast.sizes:
+            await self._forecast.make_room(operation, passage)
         rpc = self._start(operation, request, call)
         try:
             data = await rpc
         except grpc.aio.AioRpcError as failure:
             raise from_status(failure) from None
         await _note_extensions(rpc, call)
+        self._forecast.note(operation, passage, len(data))
         return self._decode(operation, data)
 
     async def stream(self, operation: AnyOperation, request: Any, call: Call) -> Stream:
+        passage = passage_of(call)
+        await self._forecast.make_room(operation, passage)
         rpc = self._start(operation, request, call)
         skipped = False
         understood = False
         try:
             await _note_extensions(rpc, call)
             while isinstance(data := await rpc.read(), bytes):
+                if not understood:
+                    self._forecast.note(operation, passage, len(data))
+                passage.hand_over()
+                is_large = len(data) >= SMALL
+                if is_large:
+                    await passage.park(len(data))
                 event = self._decode(operation, data)
+                del data
                 if event.WhichOneof("payload") is None:  # A kind of event that a later version has.
                     skipped = True
                     continue
                 understood = True
                 yield event
+                if is_large or not passage.may_read_ahead:
+                    await passage.make_room(0)
         except grpc.aio.AioRpcError as failure:
             raise from_status(failure) from None
         finally:

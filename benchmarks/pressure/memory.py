@@ -136,14 +136,14 @@ async def requests_at_once(lab: Lab, dialect: str) -> float:
 
 
 async def one_file(lab: Lab, dialect: str, bridge: tuple[str, ...] | None = None) -> float:
-    """The file goes to the agent, and the reply leaves it out. `bridge` has the options of one in between."""
+    """The reply leaves the file out. `bridge` has the options of one that passes it on in JSON-RPC."""
     size = lab.count(45 * MB)
     async with AsyncExitStack() as stack:
         server = await stack.enter_async_context(lab.server())
         if bridge is not None:
-            server = await stack.enter_async_context(lab.server("bridge", server.url, *bridge))
+            server = await stack.enter_async_context(lab.server("bridge", server.url, "--dialect", "1.0", *bridge))
         calls = await stack.enter_async_context(client(server, dialect))
         growth = Growth(server)
-        task = await calls.send("sleep:0.05", t.Part(raw=os.urandom(size)), history_length=0)
+        task = await calls.send("sleep:0.05 make:1", t.Part(raw=os.urandom(size)), history_length=0)
         expect(task.status.state == t.TASK_STATE_COMPLETED, f"the task is not completed: {task.status}")
         return float(growth.peak() / size)

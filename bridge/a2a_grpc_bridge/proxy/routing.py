@@ -10,6 +10,7 @@ from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.errors import A2AError, InvalidParamsError, UnavailableError
+from a2a_grpc.guard import Unchecked
 from a2a_grpc_bridge.observe.logs import AGENT
 from a2a_grpc_bridge.remote.upstream import Upstream
 
@@ -105,7 +106,7 @@ class ByCredentials(s.Dispatcher):
             except A2AError:
                 if operation in (s.SEND, s.STREAM):
                     raise
-            call.caller = s.Caller(upstream.headers.fingerprint(call))
+            call.caller = Unchecked(upstream.headers.fingerprint(call))
 
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         await self._identify(operation, request, call)

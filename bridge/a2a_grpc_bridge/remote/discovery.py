@@ -17,6 +17,7 @@ from a2a_grpc_bridge.remote.bindings import grpc
 from a2a_grpc_bridge.remote.bindings.base import Endpoint, Link
 from a2a_grpc_bridge.remote.card_fetching import CardFetcher, NoCardError
 from a2a_grpc_bridge.remote.card_reading import read_card
+from a2a_grpc_bridge.remote.commons import commons_of
 from a2a_grpc_bridge.remote.finding.addresses import sites_of
 from a2a_grpc_bridge.remote.finding.choosing import Choice, choose
 from a2a_grpc_bridge.remote.finding.found import Found, is_trusted
@@ -55,7 +56,7 @@ class Discovery:
             files=FileForm(target.file_bytes),
         )
         self._fetcher = CardFetcher(self._link.peer, self._url)
-        self._contexts = Contexts()
+        self._contexts = Contexts(commons_of(limits).shelf)
         self._last: Found | None = None
 
     async def close(self) -> None:

@@ -15,14 +15,19 @@ from aiohttp.http_exceptions import ContentEncodingError
 from yarl import URL
 
 from a2a_grpc import errors as e
+from a2a_grpc.budget import SMALL
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call, extensions_in
 from a2a_grpc.transport.network import trust_settings
+from a2a_grpc.transport.onward import Passage, passage_of
 from a2a_grpc.transport.proxies import proxy_for
 from a2a_grpc.validation import check_body
+from a2a_grpc.weight import ITEM_BYTES
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.errors_up import read_refusal
+from a2a_grpc_bridge.remote.bodies import Body, PiecedBody
 from a2a_grpc_bridge.remote.streams import StreamReader
+from a2a_grpc_bridge.remote.tracebacks import without_frames
 from a2a_grpc_bridge.remote.urls import exact_url
 
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
@@ -38,6 +43,8 @@ MAX_ERROR_SIZE = 1024 * 1024
 # However much a compressed reply inflates to, it is taken in pieces of this size.
 _READ_SIZE = 256 * 1024
 _FLOOD_SIZE = 32 * 1024
+# A reply's text, the parser's copy of it, and the values made of that.
+_COPIES = 3
 _FAILURES = (aiohttp.ClientError, OSError, ValueError)
 _SECRET_NAME = re.compile("auth|key|token|secret|pass|cookie|sig|code|credential", re.IGNORECASE)
 _SHORTEST_SECRET = 8
@@ -80,13 +87,18 @@ class HttpPeer:
         return through, self._tls or _system_trust(*trust_settings())
 
     async def _open(
-        self, verb: str, url: URL, headers: Mapping[str, str], body: bytes | None, call: Call
+        self, verb: str, url: URL, headers: Mapping[str, str], body: Body | None, call: Call
     ) -> aiohttp.ClientResponse:
         timeout = _NO_DEADLINE
         remaining = call.remaining()
         if remaining is not None:
             timeout = aiohttp.ClientTimeout(total=remaining, sock_connect=_CONNECT_SECONDS, ceil_threshold=float("inf"))
             headers = {**headers, "grpc-timeout": f"{min(int(remaining * 1000) + 1, _LONGEST_TIMEOUT)}m"}
+        if isinstance(body, PiecedBody):
+            headers = {**headers, "content-length": str(body.length)}
+            passage_of(call).carry(body.weight)
+        elif body:
+            passage_of(call).carry(len(body))
         for _ in range(_MAX_REDIRECTS):
             proxy, trust = self._route(url.scheme, url.raw_host, url.port)
             response = await self._session.request(
@@ -110,9 +122,9 @@ class HttpPeer:
             raise e.UnavailableError(f"the agent redirects to {target.origin()}; allow that with --follow")
         return target
 
-    async def _read(self, response: aiohttp.ClientResponse) -> Any:
+    async def _read(self, response: aiohttp.ClientResponse, call: Call) -> Any:
         """The JSON of a whole reply that succeeded."""
-        data = await _body(response, self._limit)
+        data = await _body(response, self._limit, passage_of(call))
         if data is None:
             raise e.ResourceExhaustedError.past("max_message_size", self._limit, "the agent's reply is too large")
         check_body(data, self._room)
@@ -121,21 +133,21 @@ class HttpPeer:
         except ValueError:
             raise e.InvalidAgentResponseError(f"the agent's reply is not JSON ({response.content_type})") from None
 
-    async def _refusal(self, response: aiohttp.ClientResponse) -> e.A2AError:
+    async def _refusal(self, response: aiohttp.ClientResponse, call: Call) -> e.A2AError:
         if response.status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
             return NotSentError(f"the agent cannot be reached: the proxy answered HTTP {response.status}")
-        data = await _body(response, min(self._limit, MAX_ERROR_SIZE)) or b""
+        data = bytes(await _body(response, min(self._limit, MAX_ERROR_SIZE), passage_of(call)) or b"")
         check_body(data, self._room)
         return read_refusal(response.status, response.headers, _without_secrets(data, response.request_info))
 
-    async def fetch(self, verb: str, url: URL, headers: Mapping[str, str], body: bytes | None, call: Call) -> Any:
+    async def fetch(self, verb: str, url: URL, headers: Mapping[str, str], body: Body | None, call: Call) -> Any:
         try:
             async with await self._open(verb, url, headers, body, call) as response:
                 if not response.ok:
-                    raise await self._refusal(response)
-                return await self._read(response)
+                    raise await self._refusal(response, call)
+                return await self._read(response, call)
         except _FAILURES as error:
-            raise _typed(error) from None
+            raise _failure(error) from None
 
     async def get(self, url: URL, headers: Mapping[str, str], call: Call, held: Tagged | None = None) -> Tagged:
         """Reads a document, or returns the one that is `held` if the server says that it is still good."""
@@ -146,30 +158,44 @@ class HttpPeer:
                 if held and response.status == HTTPStatus.NOT_MODIFIED:
                     return held
                 if not response.ok:
-                    raise await self._refusal(response)
+                    raise await self._refusal(response, call)
                 etag = response.headers.get("etag", "")
-                return Tagged(await self._read(response), etag if etag.isascii() and etag.isprintable() else "")
+                return Tagged(await self._read(response, call), etag if etag.isascii() and etag.isprintable() else "")
         except _FAILURES as error:
-            raise _typed(error) from None
+            raise _failure(error) from None
 
     async def events(
-        self, verb: str, url: URL, headers: Mapping[str, str], body: bytes | None, call: Call
+        self, verb: str, url: URL, headers: Mapping[str, str], body: Body | None, call: Call
     ) -> AsyncGenerator[Any, None]:
         """The JSON of each event. A plain reply, often an error, counts as the only event."""
         try:
             async with await self._open(verb, url, headers, body, call) as response:
                 if not response.ok:
-                    raise await self._refusal(response)
+                    raise await self._refusal(response, call)
                 reader = StreamReader(response.content_type, self._limit, self._room)
+                passage = passage_of(call)
+                weight = 0
                 while chunk := await response.content.read(_READ_SIZE):
                     for event in reader.feed(chunk):
-                        yield event
+                        if weight:
+                            passage.hand_over()
+                            weight = 0
+                        events = [event]
+                        del event  # Its JSON is freed once it has been read, and not with the next event.
+                        yield events.pop()
+                    if reader.pending >= SMALL:
+                        weight = max(weight + _weight_of(chunk), _COPIES * reader.pending)
+                        await passage.make_room(weight)
+                    elif weight:  # It was a large event of a kind that is skipped.
+                        passage.hand_over()
+                        weight = 0
                     if len(chunk) > _FLOOD_SIZE:
                         await asyncio.sleep(0)  # An agent that floods us must not hold the loop.
+                passage.hand_over()
                 for event in reader.end():
                     yield event
         except _FAILURES as error:
-            raise _typed(error) from None
+            raise _failure(error) from None
 
     async def close(self) -> None:
         for response in list(self._responses):
@@ -189,19 +215,26 @@ def _origin(url: URL) -> tuple[str, str | None, int | None]:
     return url.scheme, url.raw_host, url.port
 
 
-async def _body(response: aiohttp.ClientResponse, limit: int) -> bytes | None:
-    """None if it is larger than the limit."""
+def _weight_of(chunk: bytes) -> int:
+    """What a piece of JSON will take once it is parsed. Each value follows one of these three bytes."""
+    return _COPIES * len(chunk) + ITEM_BYTES * sum(map(chunk.count, b",[{"))
+
+
+async def _body(response: aiohttp.ClientResponse, limit: int, passage: Passage) -> bytearray | None:
+    """None if it is larger than the limit. While there is no room nothing is read, which slows the agent."""
     if (response.content_length or 0) > limit:
         return None
-    chunks = []
-    size = 0
+    data = bytearray()
+    weight = 0
     while not response.content.at_eof():
         chunk = await response.content.read(_READ_SIZE)
-        size += len(chunk)
-        if size > limit:
+        if len(data) + len(chunk) > limit:
             return None
-        chunks.append(chunk)
-    return b"".join(chunks)
+        data += chunk
+        if len(data) >= SMALL:
+            weight = max(weight + _weight_of(chunk), _COPIES * len(data))
+            await passage.make_room(weight)
+    return data
 
 
 def _without_secrets(data: bytes, request: aiohttp.RequestInfo) -> bytes:
@@ -211,6 +244,12 @@ def _without_secrets(data: bytes, request: aiohttp.RequestInfo) -> bytes:
         if _SECRET_NAME.search(name) and len(secret) >= _SHORTEST_SECRET:
             data = data.replace(secret.encode(errors="replace"), b"***")
     return data
+
+
+def _failure(error: Exception) -> e.A2AError:
+    typed = _typed(error)
+    without_frames(error)  # A response keeps the error that ended it.
+    return typed
 
 
 def _typed(error: Exception) -> e.A2AError:

@@ -27,6 +27,11 @@ class JsonTexts:
         self._objects = 0
         self._in_string = False
 
+    @property
+    def pending(self) -> int:
+        """The bytes that are kept of a text that is not whole."""
+        return len(self._buffer)
+
     def feed(self, chunk: bytes) -> list[Frame]:
         buffer = self._buffer
         buffer += chunk

@@ -6,15 +6,24 @@ from typing import Any
 
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
+from a2a_grpc.budget import Budget
+from a2a_grpc.guard import account_of
+from a2a_grpc.transport.onward import Onward, Passage, Reader
 from a2a_grpc_bridge.remote.capabilities import missing
 from a2a_grpc_bridge.remote.credentials import HeaderRules
 from a2a_grpc_bridge.remote.discovery import Found
+from a2a_grpc_bridge.remote.following.inbox import READER
 from a2a_grpc_bridge.remote.habits import Habits
 from a2a_grpc_bridge.remote.locating import Locator
+from a2a_grpc_bridge.remote.tracebacks import without_frames
+
+# Their replies can be asked for again, so they wait for room only so long.
+_READS = (s.GET, s.LIST)
 
 
 class Line(s.Dispatcher):
-    def __init__(self, locator: Locator, headers: HeaderRules) -> None:
+    def __init__(self, locator: Locator, headers: HeaderRules, budget: Budget) -> None:
+        self._budget = budget
         self._locator = locator
         self._headers = headers
         self._lacks: set[s.AnyOperation] = set()
@@ -50,17 +59,19 @@ class Line(s.Dispatcher):
         if {s.SEND, s.STREAM} <= self._lacks:  # Then there is nothing to choose between.
             self._lacks -= {s.SEND, s.STREAM}
 
-    async def _outgoing(self, found: Found, request: Any, call: s.Call) -> s.Call:
+    async def _outgoing(self, found: Found, request: Any, call: s.Call, patient: bool, reader: Reader | None) -> Onward:
         if found.tenant:
             request.tenant = found.tenant
-        return s.Call(
+        return Onward(
             headers=await self._headers.outgoing(call),
             deadline=call.deadline,
             extensions=call.extensions,
             new_task_id=call.new_task_id,
+            passage=Passage(self._budget, account_of(call), patient, reader),
         )
 
     def _explain(self, operation: s.AnyOperation, error: e.A2AError) -> e.A2AError:
+        without_frames(error)
         if isinstance(error, e.MethodNotFoundError):
             self.do_without(operation)
             return missing(operation, error)
@@ -70,11 +81,13 @@ class Line(s.Dispatcher):
 
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         found = self.found
-        passed = await self._outgoing(found, request, call)
+        passed = await self._outgoing(found, request, call, operation not in _READS, None)
         try:
             response = await operation.on(found.client, request, passed)
         except e.A2AError as error:
             raise self._explain(operation, error) from None
+        finally:
+            passed.passage.close()
         call.activated = passed.activated or call.activated
         if operation is s.GET:
             self._lacks.discard(operation)
@@ -82,7 +95,7 @@ class Line(s.Dispatcher):
 
     async def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
         found = self.found
-        passed = await self._outgoing(found, request, call)
+        passed = await self._outgoing(found, request, call, True, READER.get())
         try:
             async with aclosing(operation.on(found.client, request, passed)) as events:
                 async for event in events:
@@ -90,3 +103,5 @@ class Line(s.Dispatcher):
                     yield event
         except e.A2AError as error:
             raise self._explain(operation, error) from None
+        finally:
+            passed.passage.close()

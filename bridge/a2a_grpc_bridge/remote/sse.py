@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 
 from a2a_grpc.errors import ResourceExhaustedError
 
-Frame = tuple[bytes, bytes]
+Frame = tuple[bytes, bytes | bytearray]
 """An event's name, which may be empty, and its data."""
 _CR = ord("\r")
 _LF = ord("\n")
@@ -23,6 +23,11 @@ class EventParser:
         self._first = True
         self._after_cr = False
 
+    @property
+    def pending(self) -> int:
+        """The bytes that are kept of an event that is not whole."""
+        return len(self._data) + len(self._line)
+
     def feed(self, chunk: bytes) -> list[Frame]:
         if not chunk:
             return []
@@ -30,7 +35,7 @@ class EventParser:
         self._after_cr = chunk[-1] == _CR
         if ends_earlier_line:
             chunk = chunk[1:]
-        events = []
+        events: list[Frame] = []
         for line in chunk.splitlines(keepends=True):
             if len(self._data) + len(self._line) + len(line) > self._room:
                 raise ResourceExhaustedError.past("max_message_size", self._limit, "the agent's event is too large")
@@ -38,7 +43,10 @@ class EventParser:
                 self._line += line
                 break
             if self._line:
-                line = b"".join((self._line, line))
+                self._line += line.rstrip(b"\r\n")
+                if self._take_long_data():
+                    continue
+                line = bytes(self._line)
                 self._line = bytearray()
             line = line.rstrip(b"\r\n")
             if self._first:
@@ -49,12 +57,25 @@ class EventParser:
                 self._data += b"\n"
             elif not line:
                 if self._data:
-                    events.append((self._name, bytes(self._data[:-1])))
-                    self._data.clear()
+                    del self._data[-1]
+                    events.append((self._name, self._data))
+                    self._data = bytearray()
                 self._name = b""
             elif line.startswith(b"event:") or line == b"event":
                 self._name = line[6:].removeprefix(b" ")[:_LONGEST_NAME]
         return events
+
+    def _take_long_data(self) -> bool:
+        """A large event is most often one line, which then becomes its data without being copied."""
+        line = self._line
+        if self._data or not line.startswith(b"data:"):
+            return False
+        del line[: 6 if line[5:6] == b" " else 5]
+        line += b"\n"
+        self._data = line
+        self._line = bytearray()
+        self._first = False
+        return True
 
     def rest(self) -> Frame | None:
         """The event that the stream's end has left open."""

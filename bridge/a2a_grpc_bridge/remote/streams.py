@@ -41,6 +41,11 @@ class StreamReader:
         self._start = b""
         self._framing: EventParser | JsonTexts | None = None
 
+    @property
+    def pending(self) -> int:
+        """The bytes that are kept of an event that is not whole."""
+        return self._framing.pending if self._framing else 0
+
     def feed(self, chunk: bytes) -> Iterator[Any]:
         if self._framing is None:
             chunk = _unpadded(self._start + chunk)
@@ -49,11 +54,19 @@ class StreamReader:
             if self._framing is None:
                 return
             self._start = b""
-        for name, data in self._framing.feed(chunk):
-            event = self._parse(data)
-            is_usual = not name and event is not _NOT_JSON
-            if is_usual or _is_event(name, data, event):
-                yield event
+        frames = self._framing.feed(chunk)
+        frames.reverse()
+        while frames:
+            # Neither the bytes nor the JSON keep a name here, since the reader may be long in coming back.
+            events = self._events_in(*frames.pop())
+            if events:
+                yield events.pop()
+
+    def _events_in(self, name: bytes, data: bytes | bytearray) -> list[Any]:
+        """One, or none."""
+        event = self._parse(data)
+        is_usual = not name and event is not _NOT_JSON
+        return [event] if is_usual or _is_event(name, data, event) else []
 
     def end(self) -> Iterator[Any]:
         """The last event, if all that it lacks is what should have followed it."""
@@ -80,7 +93,7 @@ class StreamReader:
             return EventParser(self._limit)
         raise e.InvalidAgentResponseError(f"the agent's reply is not JSON ({self._media_type})")
 
-    def _parse(self, data: bytes) -> Any:
+    def _parse(self, data: bytes | bytearray) -> Any:
         check_body(data, self._room)
         try:
             return codec.loads(data.strip(_SEPARATORS))
@@ -88,7 +101,7 @@ class StreamReader:
             return _NOT_JSON
 
 
-def _is_event(name: bytes, data: bytes, event: Any) -> bool:
+def _is_event(name: bytes, data: bytes | bytearray, event: Any) -> bool:
     """Whether to pass it on. One that is a failure in itself is raised."""
     if name in _PLAIN_NAMES:
         if event is _NOT_JSON and not _FILLER.fullmatch(data):
@@ -118,7 +131,7 @@ def _has_event_shape(event: Any) -> bool:
     return any(type(event.get(key)) is dict for key in _EVENT_MEMBERS)
 
 
-def _stream_error(event: Any, data: bytes) -> e.A2AError:
+def _stream_error(event: Any, data: bytes | bytearray) -> e.A2AError:
     """What an `error` event says when it has no envelope."""
     if type(event) is dict and "message" in event:
         return read_error(event, 200)

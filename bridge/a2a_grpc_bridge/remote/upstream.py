@@ -11,6 +11,7 @@ from a2a_grpc_bridge.remote.credentials import Credentials, HeaderRules
 from a2a_grpc_bridge.remote.discovery import Discovery, Found, Target
 from a2a_grpc_bridge.remote.line import Line
 from a2a_grpc_bridge.remote.locating import Locator
+from a2a_grpc_bridge.remote.rationing import Rationed
 from a2a_grpc_bridge.remote.repairs.errand import Errands
 from a2a_grpc_bridge.remote.repairs.service import Repaired
 from a2a_grpc_bridge.remote.watching import Watcher
@@ -35,9 +36,12 @@ class Upstream(s.Dispatcher):
         self._discovery = Discovery(target, limits)
         self.locator = Locator(self._discovery, self.headers, on_card_fetch)
         self.watcher = Watcher(self.locator)
-        self.errands = Errands(self.locator, self.headers, Line(self.locator, self.headers), limits)
+        line = Line(self.locator, self.headers, limits.budget)
+        self.errands = Errands(self.locator, self.headers, line, limits)
         """For the client and the relay, which follow tasks by policies of their own."""
-        self._service = Repaired(self.errands, limits, on_outcome)
+        self._service: s.Dispatcher = Repaired(self.errands, limits, on_outcome)
+        if limits.max_turns_per_caller:
+            self._service = Rationed(self._service, limits)
 
     @property
     def found(self) -> Found | None:

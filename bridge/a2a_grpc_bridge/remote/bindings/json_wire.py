@@ -14,6 +14,7 @@ from a2a_grpc_bridge.dialects.errors_up import read_error
 from a2a_grpc_bridge.dialects.replies import ReplyReader
 from a2a_grpc_bridge.dialects.spellings import Spelling
 from a2a_grpc_bridge.remote.bindings.base import Edit, Wire
+from a2a_grpc_bridge.remote.bodies import Body, Lightened, has_large_file
 from a2a_grpc_bridge.remote.habits import Noticed
 from a2a_grpc_bridge.remote.http import HttpPeer
 
@@ -48,6 +49,17 @@ class JsonWire(Wire):
     def _write(self, operation: s.AnyOperation, request: Any, call: s.Call, edit: Edit | None) -> HttpRequest:
         raise NotImplementedError
 
+    def _written(
+        self, operation: s.AnyOperation, request: Any, call: s.Call, edit: Edit | None
+    ) -> tuple[str, URL, dict[str, str], Body | None]:
+        # An edit may read the request's own files, and 0.3's HTTP+JSON may encode them twice.
+        if edit is None and self._files is None and has_large_file(request):
+            lightened = Lightened(request)
+            verb, url, headers, text = self._write(operation, lightened.request, call, None)
+            if body := lightened.restore(text or b""):
+                return verb, url, headers, body
+        return self._write(operation, request, call, edit)
+
     def _headers(self, operation: s.AnyOperation, call: s.Call, version: str) -> dict[str, str]:
         headers = s.outgoing_headers(call, version)
         headers["content-type"] = "application/json"
@@ -56,8 +68,7 @@ class JsonWire(Wire):
 
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call, edit: Edit | None = None) -> Any:
         try:
-            verb, url, headers, body = self._write(operation, request, call, edit)
-            reply = await self._peer.fetch(verb, url, headers, body, call)
+            reply = await self._peer.fetch(*self._written(operation, request, call, edit), call)
         except e.A2AError as error:
             raise _by_status(error, operation) from None
         reader = ReplyReader(self._spelling, self._notice)
@@ -71,9 +82,10 @@ class JsonWire(Wire):
         skipped = False
         understood = False
         try:
-            async with aclosing(self._peer.events(*self._write(operation, request, call, edit), call)) as replies:
+            async with aclosing(self._peer.events(*self._written(operation, request, call, edit), call)) as replies:
                 async for reply in replies:
                     event = reader.event(self._result(reply))
+                    del reply  # It may be large, and the reader slow.
                     if event is None:
                         skipped = True
                         continue

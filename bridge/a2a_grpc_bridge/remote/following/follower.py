@@ -9,6 +9,7 @@ from typing import ClassVar, Protocol
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
+from a2a_grpc.budget import SMALL
 from a2a_grpc.service import Stream
 from a2a_grpc.task.states import STOPPED, WAITING
 from a2a_grpc_bridge.remote.following.chunks import Diverged
@@ -18,8 +19,10 @@ from a2a_grpc_bridge.remote.following.ledger import Ledger
 from a2a_grpc_bridge.remote.following.moves import ENDS, MOVES, Phase, Signal
 from a2a_grpc_bridge.remote.following.narrator import Narrator
 from a2a_grpc_bridge.remote.following.policy import NotTakenError, Policy, may_pass, within
+from a2a_grpc_bridge.remote.following.room import Room
 from a2a_grpc_bridge.remote.habits import Habits
 from a2a_grpc_bridge.remote.http import NotSentError
+from a2a_grpc_bridge.remote.tracebacks import without_frames
 
 logger = logging.getLogger("a2a_grpc")
 # Seconds that a stream which stays open is given to add to a turn that has stopped.
@@ -42,6 +45,8 @@ class Remote(Protocol):
 
     @property
     def may_hide_answers(self) -> bool: ...
+
+    def room(self) -> Room: ...
 
     async def read(self, task_id: str) -> t.Task: ...
 
@@ -95,6 +100,8 @@ class Follower:
         sent = self._send.message if self._send else None
         self.narrator = Narrator(remote.habits, limit, policy.until, sent=sent, before=self.before, known=known)
         self.clock = Clock(policy, deadline)
+        self.room = remote.room()
+        self.room.waits = known is None  # A reader that keeps the task waits for room itself.
         self.is_wanted: Callable[[], bool] = lambda: True
         self._phase = Phase.STREAMING if self._send else Phase.REJOINING
         self._resumable = known is not None and self._send is None
@@ -134,8 +141,10 @@ class Follower:
             while self._phase not in ENDS:
                 try:
                     signal = await self._STEPS[self._phase](self)
+                    if narrator.weight() // SMALL != self.room.steps and signal is not Signal.OVER:
+                        await self.room.fit(narrator.weight(), patient=self._send is not None)
                 except e.A2AError as error:
-                    failure = error
+                    failure = without_frames(error)
                     signal = Signal.FAILED
                 self._phase = MOVES[self._phase, signal]
                 if self._send and narrator.started and self._phase in ENDS:
@@ -149,6 +158,7 @@ class Follower:
         finally:
             failure = None  # An error and the frames of its traceback would keep each other alive.
             self.clock.cause = None
+            self.room.count(0)
             self._leave_stream()
 
     def _leave_stream(self) -> None:

@@ -6,6 +6,7 @@ from a2a_grpc import types as t
 from a2a_grpc.errors import InvalidAgentResponseError, ResourceExhaustedError
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import FINISHED, RUNNING, WAITING, State, may_move, nearest_move
+from a2a_grpc.weight import WORTH_WEIGHING, weigh
 from a2a_grpc_bridge.remote.following.answers import gather, has_answer, holds_content, last_words, question_in, surface
 from a2a_grpc_bridge.remote.following.catching_up import catch_up
 from a2a_grpc_bridge.remote.following.chunks import Chunks
@@ -17,6 +18,9 @@ from a2a_grpc_bridge.remote.habits import Habits
 _STALE_SECONDS = 60.0
 # Without timestamps it may as well be the same question asked again.
 _UNSTAMPED_STALE_SECONDS = 3.0
+# What Python needs to keep one message, and the ledger for one artifact.
+_SAYING_BYTES = 50
+_TRAIL_BYTES = 600
 
 
 class Narrator:
@@ -56,6 +60,9 @@ class Narrator:
         self._before = before
         self._reader_has_task = known is not None
         self._size = 0
+        self._told_weight = 0
+        self._snapshot_weight = 0
+        self._said_weight = 0
         self._began = time.monotonic()
         self._produced = False
         self._question: t.Artifact | None = None
@@ -68,6 +75,11 @@ class Narrator:
         if status.HasField("message") or status.state == t.TASK_STATE_CANCELED:
             return True
         return self._produced and status.state == t.TASK_STATE_COMPLETED
+
+    def weight(self) -> int:
+        """Roughly the memory that is kept: the latest events or snapshot, what was said, and the ledger."""
+        latest = max(self._told_weight, self._snapshot_weight)
+        return latest + self._said_weight + _TRAIL_BYTES * len(self.ledger.trails)
 
     def is_stale(self, task: t.Task) -> bool:
         """Whether the agent still shows the wait that our message ended."""
@@ -128,6 +140,8 @@ class Narrator:
         else:
             self._open(event or t.StreamResponse(task=task))
         self.whole = task
+        is_told = event is not None and bool(self.told) and self.told[-1] is event
+        self._snapshot_weight = self._told_weight if is_told else weigh(task.SerializeToString(), t.Task)
 
     def take_second_look(self, task: t.Task) -> None:
         """Takes a reading that was made because the ending which is held left something unsaid or in doubt."""
@@ -199,7 +213,7 @@ class Narrator:
             return
         if not self._produced:
             self._count(message.ByteSize())
-            self.said.append(message.SerializeToString())
+            self._keep_saying(message)
         if self.started:
             self.aside = message
             self.ended_on_message = True
@@ -236,6 +250,7 @@ class Narrator:
         if trail.size and not self._produced:
             self._produced = True
             self.said.clear()
+            self._said_weight = 0
         if not self._habits.trusted:
             self._question = update.artifact
         self._tell(event)
@@ -267,14 +282,23 @@ class Narrator:
 
     def _note_saying(self, status: t.TaskStatus) -> None:
         if status.state in RUNNING and not self._produced and status.message.role == t.ROLE_AGENT:
-            self.said.append(status.message.SerializeToString())
+            self._keep_saying(status.message)
+
+    def _keep_saying(self, message: t.Message) -> None:
+        data = message.SerializeToString()
+        self.said.append(data)
+        self._said_weight += len(data) + _SAYING_BYTES
 
     def _tell_status(self, event: t.StreamResponse) -> None:
         self.ledger.record_status(event.status_update.status)
         self._tell(event)
 
     def _tell(self, event: t.StreamResponse) -> None:
-        self._count(event.ByteSize())
+        data = event.SerializeToString()
+        self._count(len(data))
+        if not self.told:  # The reader's frames keep the events before these only until these come.
+            self._told_weight = 0
+        self._told_weight += len(data) if len(data) < WORTH_WEIGHING else weigh(data, t.StreamResponse)
         self.told.append(event)
 
     def _count(self, size: int) -> None:

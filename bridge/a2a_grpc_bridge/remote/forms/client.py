@@ -18,6 +18,7 @@ from a2a_grpc_bridge.remote.forms.form import Form
 from a2a_grpc_bridge.remote.forms.rewrites import ABOUT_A_TASK, SENDS, WITH_CONTEXT, has_file
 from a2a_grpc_bridge.remote.forms.search import Known, Search, Way
 from a2a_grpc_bridge.remote.habits import Noticed
+from a2a_grpc_bridge.remote.tracebacks import without_frames
 
 # After every form has lacked an operation, only the likeliest is asked for so long.
 SEARCH_PAUSE_SECONDS = 60.0
@@ -163,7 +164,7 @@ class FormClient(s.Dispatcher):
             # This agent crashes on a method that it lacks. The send may have run, so only the next one changes.
             self.form, self._rival = self._rival, self.form
         try:
-            return search.after(way, error)
+            return search.after(way, without_frames(error))
         finally:
             if search.exhausted:
                 self.outdated |= operation in self._worked

@@ -1,9 +1,9 @@
 """The contexts of the latest tasks, for agents that find a task only by both ids."""
 
-from collections import OrderedDict
 from typing import Any
 
 from a2a_grpc import types as t
+from a2a_grpc_bridge.remote.remembered import Remembered, Shelf
 
 KEPT_CONTEXTS = 100_000
 # Until an agent turns out to need them, enough for the tasks that are under way at that moment.
@@ -12,23 +12,20 @@ _LONGEST_IDS = 512
 
 
 class Contexts:
-    def __init__(self) -> None:
-        self._by_task: OrderedDict[str, str] = OrderedDict()
-        self._limit = KEPT_UNTIL_NEEDED
+    def __init__(self, shelf: Shelf) -> None:
+        self._by_task: Remembered[str, str] = Remembered(shelf, KEPT_UNTIL_NEEDED)
 
     def are_needed(self) -> None:
-        self._limit = KEPT_CONTEXTS
+        self._by_task.most = KEPT_CONTEXTS
 
     def of(self, task_id: str) -> str:
-        return self._by_task.get(task_id, "")
+        return self._by_task.get(task_id) or ""
 
     def remember(self, task_id: str, context_id: str) -> bool:
-        if not (task_id and context_id) or len(task_id) + len(context_id) > _LONGEST_IDS:
+        size = len(task_id) + len(context_id)
+        if not (task_id and context_id) or size > _LONGEST_IDS:
             return False
-        self._by_task[task_id] = context_id
-        self._by_task.move_to_end(task_id)
-        if len(self._by_task) > self._limit:
-            self._by_task.popitem(last=False)
+        self._by_task.put(task_id, context_id, size)
         return True
 
     def note(self, reply: Any) -> bool:

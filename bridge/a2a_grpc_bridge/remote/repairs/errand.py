@@ -10,14 +10,17 @@ from typing import Any
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
+from a2a_grpc.guard import account_of
 from a2a_grpc.limits import Limits
 from a2a_grpc_bridge.remote.capabilities import check_offered
+from a2a_grpc_bridge.remote.commons import commons_of
 from a2a_grpc_bridge.remote.credentials import HeaderRules
 from a2a_grpc_bridge.remote.following.answers import surface
 from a2a_grpc_bridge.remote.following.follower import Follower
 from a2a_grpc_bridge.remote.following.ledger import Ledger
 from a2a_grpc_bridge.remote.following.mending import mend_task
 from a2a_grpc_bridge.remote.following.policy import Policy
+from a2a_grpc_bridge.remote.following.room import Room
 from a2a_grpc_bridge.remote.habits import Habits
 from a2a_grpc_bridge.remote.line import Line
 from a2a_grpc_bridge.remote.locating import Locator
@@ -33,7 +36,7 @@ class Errands:
         self.line = line
         self.limits = limits
         self.flights = Flights(limits)
-        self.recall = Recall()
+        self.recall = Recall(commons_of(limits).shelf)
         self.cancels: dict[Key, asyncio.Event] = {}
         """Those that the agent has yet to answer."""
         self.answers_begin_with_task = False
@@ -77,6 +80,9 @@ class Errand:
     def _lasting(self) -> s.Call:
         """For a follower's own requests, which it bounds itself."""
         return replace(self.call, deadline=None)
+
+    def room(self) -> Room:
+        return Room(self.shared.limits, account_of(self.call))
 
     def key(self, task_id: str) -> Key:
         return self.caller, self.tenant, task_id

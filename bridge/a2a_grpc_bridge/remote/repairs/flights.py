@@ -7,27 +7,40 @@ So the reply is read to its end whoever is listening, and later readers share it
 import asyncio
 import copy
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from weakref import WeakValueDictionary
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
+from a2a_grpc.budget import SMALL
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import Stream
 from a2a_grpc.task.fold import Fold
+from a2a_grpc.weight import weigh
+from a2a_grpc_bridge.remote.commons import Turns, commons_of
 from a2a_grpc_bridge.remote.following.follower import Follower
 from a2a_grpc_bridge.remote.following.policy import within
+from a2a_grpc_bridge.remote.following.room import Room
 from a2a_grpc_bridge.remote.repairs.recall import Key
 
 logger = logging.getLogger("a2a_grpc")
+# What Python needs to keep one event.
+_EVENT_BYTES = 50
 
 
 class Flight:
     """`outlives_caller` says whether the reply is still worth reading once every reader has left."""
 
-    def __init__(self, follower: Follower, outlives_caller: Callable[[], bool], on_start: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        follower: Follower,
+        request: t.SendMessageRequest,
+        room: Room,
+        turns: Turns,
+        outlives_caller: Callable[[], bool],
+        on_start: Callable[[], None],
+    ) -> None:
         self.follower = follower
         self.has_landed = False
         self._error: e.A2AError | None = None
@@ -35,6 +48,13 @@ class Flight:
         self._fold = Fold(t.Task())
         self._folded = 0
         self._readers = 0
+        self._request = request
+        self._room = room
+        self._weight = 0
+        """Of the events, their fold, and the request once its caller no longer answers for that."""
+        self._turns = turns
+        self._has_outlived_caller = False
+        follower.room.waits = False
         self._changed = asyncio.Event()
         self._outlives_caller = outlives_caller
         follower.is_wanted = lambda: self._readers > 0
@@ -45,10 +65,13 @@ class Flight:
             async with aclosing(self.follower.events()) as events:
                 async for event in events:
                     self._events.append(event.SerializeToString())
+                    self._weight += len(self._events[-1]) + _EVENT_BYTES
                     if len(self._events) == 1:
                         on_start()
                     self._changed.set()
                     self._changed.clear()
+                    if self._weight // SMALL > self._room.steps:
+                        await self._room.fit(self._weight, patient=True)
         except e.A2AError as error:
             self.land(error)
         except Exception:
@@ -56,18 +79,31 @@ class Flight:
             self.land(e.InternalError("the bridge failed; its log has the details"))
         finally:
             self.land(None)
+            self._leave_room()
+
+    def _leave_room(self) -> None:
+        if self.has_landed and not self._readers:
+            self._room.count(0)
+
+    def _keep(self, weight: int) -> None:
+        self._weight += weight
+        self._room.count(self._weight)
 
     def land(self, error: e.A2AError | None) -> None:
         if not self.has_landed:
             self.has_landed = True
-            self._error = error and error.with_traceback(None)
+            self._turns.land(self._room.account, outlived_caller=self._has_outlived_caller)
+            self._error = error and copy.copy(error)  # Without its traceback and causes, whose frames hold the flight.
             self.follower.is_wanted = lambda: False  # Or the two would keep each other, and the events, alive.
             self._changed.set()
 
     def task(self) -> t.Task:
         """The task so far. Events are folded only when this is asked for, and then once."""
+        weight = 0
         for data in self._events[self._folded :]:
             self._fold.apply(t.StreamResponse.FromString(data))
+            weight += weigh(data, t.StreamResponse)
+        self._keep(weight)
         self._folded = len(self._events)
         return self._fold.copy()
 
@@ -78,9 +114,18 @@ class Flight:
             yield
         finally:
             self._readers -= 1
-            if not (self._readers or self.has_landed or (self.follower.holds_work and self._outlives_caller())):
-                self.land(None)
-                self.running.cancel()
+            if not (self._readers or self.has_landed):
+                self._on_last_reader_gone()
+            self._leave_room()
+
+    def _on_last_reader_gone(self) -> None:
+        if not (self.follower.holds_work and self._outlives_caller()):
+            self.land(None)
+            self.running.cancel()
+        elif not self._has_outlived_caller:
+            self._has_outlived_caller = True
+            self._turns.outlive_caller(self._room.account)
+            self._keep(weigh(self._request.SerializeToString(), t.SendMessageRequest))
 
     def _raise_error(self) -> None:
         if self._error:
@@ -105,7 +150,10 @@ class Flight:
         with self._reading():
             while not self.has_landed:
                 await self._changed.wait()
-        self._raise_error()
+            self._raise_error()
+            return self._response()
+
+    def _response(self) -> t.SendMessageResponse:
         narrator = self.follower.narrator
         if not narrator.started:
             return t.SendMessageResponse(message=t.StreamResponse.FromString(self._events[0]).message)
@@ -126,37 +174,36 @@ class Flights:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._named: WeakValueDictionary[Key, Flight] = WeakValueDictionary()
-        self._running: dict[asyncio.Task[None], tuple[str, Flight]] = {}
-        self._by_caller: Counter[str] = Counter()
+        self._running: dict[asyncio.Task[None], Flight] = {}
+        self._turns = commons_of(limits).turns
         self._alarms: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
     def launch(
-        self, follower: Follower, caller: str, key_of: Callable[[str], Key], outlives_caller: Callable[[], bool]
+        self,
+        follower: Follower,
+        request: t.SendMessageRequest,
+        key_of: Callable[[str], Key],
+        outlives_caller: Callable[[], bool],
     ) -> Flight:
-        self._check_room(caller)
+        account = follower.room.account
+        self._turns.take_off(account, self._limits)
 
         def on_start() -> None:
             running = asyncio.current_task()
             assert running
             if follower.narrator.started:
-                self._named[key_of(follower.task_id)] = self._running[running][1]
+                self._named[key_of(follower.task_id)] = self._running[running]
                 self._wake(follower.task_id)
 
-        flight = Flight(follower, outlives_caller, on_start)
-        self._running[flight.running] = caller, flight
-        self._by_caller[caller] += 1
+        flight = Flight(follower, request, Room(self._limits, account), self._turns, outlives_caller, on_start)
+        self._running[flight.running] = flight
         flight.running.add_done_callback(self._on_done)
         return flight
 
-    def _check_room(self, caller: str) -> None:
-        if len(self._running) >= self._limits.max_turns:
-            raise e.ResourceExhaustedError.past("max_turns", self._limits.max_turns, "too many turns are under way")
-
     def _on_done(self, running: asyncio.Task[None]) -> None:
-        caller, _ = self._running.pop(running)
-        self._by_caller[caller] -= 1
-        if not self._by_caller[caller]:
-            del self._by_caller[caller]
+        del self._running[running]
+        with suppress(asyncio.CancelledError):
+            running.result()  # The task lets go of its error, whose traceback holds the flight that holds the task.
 
     def find(self, key: Key) -> Flight | None:
         flight = self._named.get(key)
@@ -182,6 +229,6 @@ class Flights:
     async def close(self, grace: float) -> None:
         if self._running:
             await asyncio.wait(self._running, timeout=grace)
-        for running, (_, flight) in self._running.items():
+        for running, flight in self._running.items():
             flight.land(e.UnavailableError("the bridge is shutting down"))
             running.cancel()

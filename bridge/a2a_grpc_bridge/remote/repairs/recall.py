@@ -1,6 +1,5 @@
 """How the latest turns ended, for agents whose stored tasks forget or contradict what they said."""
 
-from collections import OrderedDict
 from dataclasses import dataclass
 
 from a2a_grpc import errors as e
@@ -10,6 +9,7 @@ from a2a_grpc.task.states import FINISHED, WAITING
 from a2a_grpc.values import digest, text_of
 from a2a_grpc_bridge.remote.following.answers import gather, last_words
 from a2a_grpc_bridge.remote.following.ledger import Ledger
+from a2a_grpc_bridge.remote.remembered import Remembered, Shelf
 
 REMEMBERED_ENDINGS = 2000
 _LARGEST_MESSAGE = 2048
@@ -37,8 +37,8 @@ def _digest_of(status: t.TaskStatus) -> str:
 
 
 class Recall:
-    def __init__(self) -> None:
-        self._endings: OrderedDict[str, Ending] = OrderedDict()
+    def __init__(self, shelf: Shelf) -> None:
+        self._endings: Remembered[str, Ending] = Remembered(shelf, REMEMBERED_ENDINGS)
         self._reads_give_notices = False
         """A stored task's status says something like "done", and its answer is only in the history."""
 
@@ -50,17 +50,15 @@ class Recall:
         failure = unheard.message[:_LARGEST_MESSAGE] if isinstance(unheard, e.InternalError) else ""
         has_answer = ledger.status.HasField("message") or any(trail.size for trail in ledger.trails.values())
         answer = _digest_of(ledger.status) if has_answer else ""
-        self.forget(key)
         context_id = ledger.context_id[:MAX_ID_BYTES]
-        self._endings[digest(*key)] = Ending(context_id, status.SerializeToString(), answer, failure)
-        if len(self._endings) > REMEMBERED_ENDINGS:
-            self._endings.popitem(last=False)
+        ending = Ending(context_id, status.SerializeToString(), answer, failure)
+        self._endings.put(digest(*key), ending, len(context_id) + len(ending.packed_status) + len(failure))
 
     def get(self, key: Key) -> Ending | None:
         return self._endings.get(digest(*key))
 
     def forget(self, key: Key) -> None:
-        self._endings.pop(digest(*key), None)
+        self._endings.forget(digest(*key))
 
     def forgotten_task(self, key: Key) -> t.Task | None:
         """A task that failed or was canceled, for an agent that has dropped it. It has lost only its history."""

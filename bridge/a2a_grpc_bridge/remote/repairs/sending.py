@@ -12,6 +12,7 @@ from a2a_grpc_bridge.remote.following.follower import Follower
 from a2a_grpc_bridge.remote.following.policy import Policy
 from a2a_grpc_bridge.remote.repairs.errand import Errand
 from a2a_grpc_bridge.remote.repairs.flights import Flight
+from a2a_grpc_bridge.remote.tracebacks import without_frames
 
 # Goes before the context ids that we make for agents whose callers name tasks.
 # Some of those lump together all sessions whose ids look random.
@@ -97,7 +98,7 @@ class Sending:
         follower = self.follower(policy)
         if self.live:
             self._call = replace(self._call, deadline=None)
-        flight = errand.shared.flights.launch(follower, errand.caller, errand.key, self._outlives_caller)
+        flight = errand.shared.flights.launch(follower, self._request, errand.key, self._outlives_caller)
         errand.own_flight = flight.running
         return flight
 
@@ -118,7 +119,7 @@ class Sending:
             try:
                 event = await self._send_plainly()
             except e.MethodNotFoundError as error:
-                missing = error
+                missing = without_frames(error)
                 self.live = True
                 self._errand.habits.noticed.add("it has no plain send, so its stream was used")
             else:
