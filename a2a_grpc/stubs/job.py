@@ -39,6 +39,7 @@ VERSIONS = {
     # The last of each that supports Node 20.
     "protobuf_es": "2.13.0",
     "connect_es": "2.1.2",
+    "esbuild": "0.28.2",
     "typescript": "7.0.2",
     "java_grpc": "1.85.1",
     "java_protobuf": "4.36.2",

@@ -14,7 +14,7 @@ from typing import Any
 
 from a2a_grpc.errors import A2AError, ResourceExhaustedError
 from a2a_grpc.limits import Limits
-from a2a_grpc.memory import WORTH_RETURNING, resident_bytes, return_freed_memory, return_memory_after_bursts
+from a2a_grpc.memory import WORTH_RETURNING, resident_bytes, return_freed_memory
 
 _WATCH_SECONDS = 0.02
 # The part of the budget by which the process may grow, beside the budget, while one request arrives.
@@ -65,7 +65,7 @@ class Arrivals:
         task.cancel()
 
     async def watch(self) -> None:
-        await asyncio.gather(self._watch_time(), self._watch_memory(), return_memory_after_bursts(self._budget))
+        await asyncio.gather(self._watch_time(), self._watch_memory())
 
     async def _watch_time(self) -> None:
         """One sweep is much cheaper than a timer for each call."""

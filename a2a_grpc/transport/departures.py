@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 from a2a_grpc.budget import Budget, Hold, Stage
+from a2a_grpc.transport.wire import Wire
 
-# The event and its bytes. Each stream adds one more, which gRPC keeps until the reader has taken it.
+# The event and its bytes. Each stream adds one more, which its listener keeps until the reader has taken it.
 _SHARED_COPIES = 2
 
 
@@ -29,7 +29,7 @@ class Departures:
         departure = self._leaving.get((id(event), form)) if self._leaving else None
         return departure.data if departure else None
 
-    async def send(self, context: Any, event: object, form: Hashable, data: bytes, account: str, owed: bool) -> None:
+    async def send(self, wire: Wire, event: object, form: Hashable, data: bytes, account: str, owed: bool) -> None:
         """An event that is `owed` tells of work that has been done, so it is not refused."""
         key = (id(event), form)
         departure = self._leaving.setdefault(key, _Departure(event, data))
@@ -42,7 +42,7 @@ class Departures:
                 hold.add(in_memory + len(data))
             else:
                 await hold.reserve(in_memory + len(data), in_memory=in_memory)
-            await context.write(data)
+            await wire.write(data)
         finally:
             was_first = next(iter(departure.holds)) is hold
             del departure.holds[hold]

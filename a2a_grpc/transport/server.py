@@ -1,22 +1,19 @@
-"""Serves an `A2AService` over gRPC, in every generation that has it, with health and reflection."""
+"""grpcio's port. It serves the table of methods."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import math
+from functools import lru_cache, partial
+from typing import Any
 
 import grpc
 
-from a2a_grpc.errors import A2AError, SetupError
+from a2a_grpc.errors import SetupError
 from a2a_grpc.limits import MAX_METADATA_SIZE, Limits
-from a2a_grpc.service import A2AService, Call
 from a2a_grpc.transport.arrivals import Arrivals
-from a2a_grpc.transport.departures import Departures
-from a2a_grpc.transport.handler import Handler, Site
-from a2a_grpc.transport.services import SERVED
-from a2a_grpc.transport.standard import StandardServices
-from a2a_grpc.transport.v03 import FileBytes
-from a2a_grpc.types import AgentCard
+from a2a_grpc.transport.grpcio_wire import Port, handler_for
+from a2a_grpc.transport.methods import Methods
 
-_NAMES = tuple(served.name for served in SERVED)
+_LONGEST_MILLISECONDS = 2**31 - 1
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.enable_channelz", 0),  # Its counters cost every call, and we do not serve them.
@@ -36,57 +33,36 @@ _OPTIONS = (
 )
 
 
+class _Router(grpc.GenericRpcHandler):
+    def __init__(self, methods: Methods, port: Port) -> None:
+        self._procedures = methods.by_path
+        self._handler_for = lru_cache(maxsize=1024)(partial(handler_for, port))
+
+    def service(self, handler_call_details: Any) -> Any:
+        procedure = self._procedures.get(handler_call_details.method)
+        return procedure and self._handler_for(procedure)
+
+
 class GrpcServer:
-    def __init__(
-        self,
-        service: A2AService,
-        limits: Limits,
-        *,
-        identify: Callable[[Call], Awaitable[None]] | None = None,
-        card: Callable[[str], Awaitable[AgentCard]] | None = None,
-        file_bytes: FileBytes | None = None,
-        on_unread: Callable[[Call, A2AError], None] = lambda call, error: None,
-    ) -> None:
-        """`on_unread` hears of requests that are refused before the service sees them."""
-        self._site = Site(
-            service=service,
-            limits=limits,
-            arrivals=Arrivals(limits),
-            departures=Departures(limits.budget),
-            identify=identify,
-            card=card,
-            file_bytes=file_bytes,
-            on_unread=on_unread,
-        )
+    def __init__(self, methods: Methods, limits: Limits, max_connection_age: float | None = None) -> None:
+        self._port = Port(arrivals=Arrivals(limits), budget=limits.budget)
         options = [*_OPTIONS, ("grpc.max_receive_message_length", limits.max_message_size)]
-        self._server = grpc.aio.server(options=options)
-        for served in SERVED:
-            handlers = {
-                method.name: Handler(self._site, served, operation).for_grpc()
-                for operation, method in served.methods.items()
-            }
-            self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(served.name, handlers)])
-        self._standard = StandardServices(self._site.arrivals, _NAMES)
-        self._server.add_generic_rpc_handlers(self._standard.handlers())
+        if max_connection_age:
+            milliseconds = min(math.ceil(max_connection_age * 1000), _LONGEST_MILLISECONDS)
+            options.append(("grpc.max_connection_age_ms", milliseconds))
+        self._server = grpc.aio.server(handlers=[_Router(methods, self._port)], options=options)
 
     async def start(self, address: str, credentials: grpc.ServerCredentials | None = None) -> int:
         """Listens, and returns the port."""
-        self._site.secure = credentials is not None
+        self._port.secure = credentials is not None
         server = self._server
         try:
             port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
         except RuntimeError:
             raise SetupError(f"cannot listen for gRPC on {address}; choose another address with --grpc") from None
-        await self.set_serving(True)
         await server.start()
-        self._watching = asyncio.create_task(self._site.arrivals.watch())
+        self._watching = asyncio.create_task(self._port.arrivals.watch())
         return port
-
-    async def set_serving(self, serving: bool, name: str | None = None) -> None:
-        """Sets the health of the whole server, or of one name."""
-        names = ("", *_NAMES) if name is None else (name,)
-        for service in names:
-            await self._standard.set_serving(service, serving)
 
     async def stop(self, grace: float) -> None:
         self._watching.cancel()

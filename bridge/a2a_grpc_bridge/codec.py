@@ -56,6 +56,10 @@ def dumps(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
+def knows(kind: type) -> bool:
+    return kind in _DECODERS
+
+
 def encode(message: Any) -> Json:
     result = {}
     for field, value in message.ListFields():

@@ -93,7 +93,10 @@ def _option(default: Any, section: str, about: str, **rules: Any) -> Any:
 
 
 _HOST = AfterValidator(_host_and_port)
-Address = Annotated[str, _matching(r"(\[[^]]+\]|[^:/\s]+):[0-9]{1,5}", "write it as HOST:PORT"), _HOST]
+_ADDRESS = r"(\[[^]]+\]|[^:/\s]+):[0-9]{1,5}"
+OFF = "off"
+Address = Annotated[str, _matching(_ADDRESS, "write it as HOST:PORT"), _HOST]
+AddressOrOff = Annotated[str, _matching(f"{_ADDRESS}|{OFF}", f"write it as HOST:PORT, or {OFF}"), _HOST]
 Url = Annotated[str, _matching(r"https?://[^/\s]+\S*", "must be an http or https URL"), _HOST]
 BaseUrl = Annotated[Url, _matching(r"[^@?#]+", "cannot hold credentials, a query or a fragment")]
 Words = Annotated[list[str], BeforeValidator(_listed)]
@@ -143,8 +146,12 @@ class Settings(AgentSettings):
     retention: float | None = _option(None, "Agent", "Delete finished tasks after this many seconds.", gt=0)
     grace: float = _option(10, "Agent", "Seconds that running turns get at shutdown.", ge=0)
 
-    grpc: Address = _option("127.0.0.1:50051", "Listening", "HOST:PORT for gRPC.")
-    http: Address = _option("127.0.0.1:8000", "Listening", "HOST:PORT for JSON-RPC, HTTP+JSON and the card.")
+    grpc: AddressOrOff = _option("127.0.0.1:50051", "Listening", "HOST:PORT for gRPC's own port, or off.")
+    http: Address = _option("127.0.0.1:8000", "Listening", "HOST:PORT for the card and all the rest.")
+    http2: bool = _option(False, "Listening", "Also speak HTTP/2 on the HTTP port, and so gRPC.")
+    max_connection_age: float | None = _option(
+        None, "Listening", "Seconds after which a caller is asked to connect again.", gt=0
+    )
     public_grpc: str | None = _option(None, "Listening", "The HOST:PORT for gRPC that the card names.")
     public_url: BaseUrl | None = _option(None, "Listening", "The base URL that the card names.")
     file_bytes: FileBytes | None = _option(
@@ -209,6 +216,11 @@ class Settings(AgentSettings):
     log_format: Literal["text", "json"] = _option("text", "Observing", "How log lines are written.")
     metrics: bool = _option(True, "Observing", "Serve /metrics.")
     otel: bool = _option(False, "Observing", "Make an OpenTelemetry span for each call.")
+
+    @property
+    def grpc_port(self) -> str | None:
+        """The address of gRPC's own port, if it has one."""
+        return None if self.grpc == OFF else self.grpc
 
     @cached_property
     def limits(self) -> Limits:

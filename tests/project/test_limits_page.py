@@ -5,7 +5,7 @@ import re
 from a2a_grpc import budget, limits, validation
 from a2a_grpc.engine.outbox import dispatcher
 from a2a_grpc.store.memory import store as memory
-from a2a_grpc.transport import advice, standard, status
+from a2a_grpc.transport import advice, health, status
 from a2a_grpc_bridge.dialects import errors_up, salvage, security_up
 from a2a_grpc_bridge.proxy import aliases, relay
 from a2a_grpc_bridge.remote import discovery, http, watching
@@ -22,7 +22,7 @@ FIXED = {
     "values": limits.Limits().max_values,
     "nesting": limits.MAX_NESTING,
     "headers": listener.MAX_HEADER_SIZE,
-    "health and reflection": standard.MAX_REQUEST_SIZE,
+    "health and reflection": health.OPEN_REQUEST.size,
     "id": limits.MAX_ID_BYTES,
     "page size": validation.MAX_PAGE_SIZE,
     "webhooks": limits.MAX_WEBHOOKS,

@@ -19,7 +19,6 @@ from tests.support.calls import (
     Calls,
     check_allows_only_reads,
     chunks,
-    client,
     collect,
     nested,
     request,
@@ -27,6 +26,7 @@ from tests.support.calls import (
     state,
     texts,
 )
+from tests.support.one_port import FRAMINGS, framed, one_port
 
 # The caller's dialect, and if there is a bridge, the one in which it calls the agent.
 PAIRINGS = [
@@ -41,6 +41,9 @@ PAIRINGS = [
     ("http+json-0.3", None),
     ("http+json-0.3", "grpc"),
     ("grpc", "sdk-executor"),
+    *((f"one port {framing}", None) for framing in FRAMINGS),
+    ("one port grpc", "0.3"),
+    ("one port web", "1.0"),
 ]
 
 
@@ -56,11 +59,12 @@ async def agent(request, tmp_path_factory):
             calls = Calls(Guarded(engine, Limits()))
         else:
             on_sdk = upstream == "sdk-executor"
-            server = await stack.enter_async_context(running(Demo if on_sdk else demo, store=store))
+            start = one_port if dialect.startswith("one port") else running
+            server = await stack.enter_async_context(start(Demo if on_sdk else demo, store=store))
             if upstream and not on_sdk:
                 options = {"store": "memory"} if upstream == "stored" else {"dialect": upstream}
-                server = await stack.enter_async_context(running(server.url, **options))
-            calls = await stack.enter_async_context(client(server, dialect))
+                server = await stack.enter_async_context(start(server.url, **options))
+            calls = await stack.enter_async_context(framed(server, dialect.removeprefix("one port ")))
         calls.lists = upstream in (None, "1.0", "http+json", "grpc", "stored", "sdk-executor")
         calls.is_old = dialect == "http+json-0.3"
         yield calls

@@ -12,6 +12,8 @@ from a2a_grpc.engine.engine import Engine
 from a2a_grpc.guard import Guarded
 from a2a_grpc.limits import Limits
 from a2a_grpc.store.memory import MemoryStore
+from a2a_grpc.transport.handler import Site
+from a2a_grpc.transport.methods import Methods
 from a2a_grpc.transport.server import GrpcServer
 
 SERVICE = "/lf.a2a.v1.A2AService/"
@@ -45,7 +47,7 @@ async def budgeted(**limits):
     limits = Limits(**limits)
     engine = Engine(heavy, MemoryStore(), limits)
     service = Guarded(engine, limits, authenticate)
-    server = GrpcServer(service, limits, identify=service.identify)
+    server = GrpcServer(Methods(Site(service=service, limits=limits, identify=service.identify)), limits)
     port = await server.start("127.0.0.1:0")
     try:
         yield SimpleNamespace(grpc=f"127.0.0.1:{port}", budget=limits.budget)

@@ -1,6 +1,6 @@
 """Puts one agent, or one bridge, together: its wrappers in order, and its HTTP side."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,10 @@ from yarl import URL
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc.guard import Guarded
-from a2a_grpc.service import OPERATIONS, Call
+from a2a_grpc.service import OPERATIONS
+from a2a_grpc.transport import handler
+from a2a_grpc.transport.health import Health
+from a2a_grpc.transport.methods import Methods
 from a2a_grpc_bridge.app.backend import Backend, open_agent
 from a2a_grpc_bridge.app.bridging import check_roles, open_bridge
 from a2a_grpc_bridge.app.loading import as_agent, import_object
@@ -33,10 +36,8 @@ from a2a_grpc_bridge.settings import Settings
 class Parts:
     """What the listeners serve."""
 
-    service: Observed
-    identify: Callable[[Call], Awaitable[None]] | None
+    methods: Methods
     publisher: Publisher
-    readiness: Readiness
     http: HttpApp
 
 
@@ -64,7 +65,6 @@ class Assembly:
         else:
             backend = await open_bridge(settings, self.authenticates, self._metrics, stack)
         readiness = _readiness(backend)
-        stack.callback(readiness.stop)
         publisher = Publisher(backend.service, partial(pick, _listings(backend)), settings, authenticator)
         guarded = Guarded(publisher, settings.limits, authenticator, _scopes(settings))
         service = Observed(guarded, self._metrics, _tracer(settings))
@@ -76,12 +76,24 @@ class Assembly:
             index=Registry(backend.cards, backend.upstreams, publisher.card, settings.public_url).index,
             scrape=partial(_scrape, self._metrics, backend) if settings.metrics else None,
         )
+        methods = Methods(
+            handler.Site(
+                service=service,
+                limits=settings.limits,
+                identify=identify,
+                card=publisher.card,
+                file_bytes=settings.file_bytes,
+                on_unread=service.unread,
+            )
+        )
+        _report_health(readiness, methods.health, stack)
         site = Site(
             limits=settings.limits,
             names=backend.cards,
             card=publisher.card,
             look_up=backend.service.get_task,
             file_bytes=settings.file_bytes,
+            methods=methods,
         )
         http = HttpApp(
             service,
@@ -92,7 +104,7 @@ class Assembly:
             on_unread=service.unread,
             challenge=authenticator.challenge if authenticator else "Bearer",
         )
-        return Parts(service, identify, publisher, readiness, http)
+        return Parts(methods, publisher, http)
 
 
 def _listings(backend: Backend) -> dict[str, Listing]:
@@ -109,6 +121,13 @@ def _readiness(backend: Backend) -> Readiness:
     return readiness
 
 
+def _report_health(readiness: Readiness, health: Health, stack: AsyncExitStack) -> None:
+    readiness.tell(health.set_serving)
+    stack.callback(asyncio.create_task(readiness.keep_telling(health.set_serving)).cancel)
+    stack.callback(readiness.tell, health.set_serving)
+    stack.callback(readiness.stop)
+
+
 def _scrape(metrics: Metrics, backend: Backend) -> bytes:
     ready = {name: upstream.ready for name, upstream in backend.upstreams.items()}
     return metrics.scrape(ready, backend.store_health.ok)
@@ -123,6 +142,8 @@ def _browser_policy(settings: Settings) -> BrowserPolicy:
     hosts = list(settings.allowed_hosts)
     if settings.public_url:
         hosts.append(URL(settings.public_url).raw_host or "")
+    if settings.public_grpc:
+        hosts.append(settings.public_grpc.rpartition("/")[2])
     return BrowserPolicy(hosts, settings.cors_origins)
 
 

@@ -1,24 +1,31 @@
-"""Puts an application on its two ports, and takes it down gracefully."""
+"""Puts an application on its ports, and takes it down gracefully."""
 
 import asyncio
 import gc
 import logging
 import signal
+import socket
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import grpc
+
+from a2a_grpc.errors import SetupError
+from a2a_grpc.memory import return_memory_after_bursts
 from a2a_grpc.open_files import raise_open_files
 from a2a_grpc.transport.server import GrpcServer
 from a2a_grpc_bridge.app.application import Application
-from a2a_grpc_bridge.app.assembly import Assembly
+from a2a_grpc_bridge.app.assembly import Assembly, Parts
 from a2a_grpc_bridge.hosts import is_loopback, reachable
 from a2a_grpc_bridge.observe.logs import configure_logging
 from a2a_grpc_bridge.security.exposure import check_exposure
 from a2a_grpc_bridge.security.tls import server_tls
-from a2a_grpc_bridge.server.listener import HttpListener, bind
+from a2a_grpc_bridge.server.listener import HttpListener, bind, http2_connection
+from a2a_grpc_bridge.server.publishing import Publisher
+from a2a_grpc_bridge.server.terms import Terms
 from a2a_grpc_bridge.settings import Settings, load_settings, misspelled_variables
 
 logger = logging.getLogger("a2a_grpc")
@@ -28,9 +35,9 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Server:
     url: str
-    """Of the card, JSON-RPC and HTTP+JSON."""
+    """Of the card, JSON-RPC, HTTP+JSON, Connect and gRPC-Web."""
     grpc: str
-    """As `host:port`."""
+    """As `host:port`. With `grpc="off"` it is the HTTP port's if that has `http2`, and else empty."""
 
 
 def _prepare(agent: Any, options: dict[str, Any]) -> tuple[Any, Settings]:
@@ -59,51 +66,78 @@ def serving(agent: Any, **options: Any) -> AbstractAsyncContextManager[Server]:
     return _listening(*_prepare(agent, options))
 
 
+def _check_ports(settings: Settings) -> None:
+    if settings.http2:
+        http2_connection()
+    elif settings.public_grpc and not settings.grpc_port:
+        raise SetupError("public_grpc names gRPC, which is off: give http2 too, or leave it out")
+
+
+def _bind(address: str, option: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    return bind(host, int(port), option)
+
+
+def _with_port(address: str, port: int) -> str:
+    return f"{address.rpartition(':')[0]}:{port}"
+
+
+async def _start_grpcio(
+    parts: Parts, settings: Settings, tls: grpc.ServerCredentials | None, stack: AsyncExitStack
+) -> str:
+    server = GrpcServer(parts.methods, settings.limits, settings.max_connection_age)
+    address = _with_port(settings.grpc, await server.start(settings.grpc, tls))
+    stack.push_async_callback(server.stop, 1)
+    if _grpc_is_hidden(settings):
+        logger.warning("the card leaves out gRPC, which listens on loopback: set public_grpc as well as public_url")
+    else:
+        parts.publisher.grpc_address = address
+    return address
+
+
+def _share_http_port(publisher: Publisher, settings: Settings) -> str:
+    if urlsplit(settings.public_url or "").path.strip("/") and not settings.public_grpc:
+        logger.warning("the card leaves out gRPC, which cannot be served below the path of public_url: set public_grpc")
+    else:
+        publisher.grpc_shares_port = True
+    return publisher.http_address
+
+
 @asynccontextmanager
 async def _listening(agent: Any, settings: Settings) -> AsyncIterator[Server]:
     assembly = Assembly(agent, settings)
     check_exposure(settings, assembly.authenticates)
+    _check_ports(settings)
     tls = grpc_tls = None
     if settings.tls_cert:
         tls, grpc_tls = server_tls(settings.tls_cert, settings.tls_key, settings.tls_client_ca)
-    http_host, _, http_port = settings.http.rpartition(":")
-    grpc_host, _, grpc_port = settings.grpc.rpartition(":")
     async with AsyncExitStack() as stack:
-        listening = stack.enter_context(bind(http_host, int(http_port), "--http"))
-        # gRPC would only log the cause, and would settle for one of a name's addresses.
-        bind(grpc_host, int(grpc_port), "--grpc").close()
+        listening = stack.enter_context(_bind(settings.http, "--http"))
+        if settings.grpc_port:
+            # gRPC would only log the cause, and would settle for one of a name's addresses.
+            _bind(settings.grpc_port, "--grpc").close()
         opened = await stack.enter_async_context(AsyncExitStack())
         parts = await assembly.open(opened)
+        stack.callback(asyncio.create_task(return_memory_after_bursts(settings.limits.budget)).cancel)
         publisher = parts.publisher
-        readiness = parts.readiness
-        grpc = GrpcServer(
-            parts.service,
-            settings.limits,
-            identify=parts.identify,
-            on_unread=parts.service.unread,
-            card=publisher.card,
-            file_bytes=settings.file_bytes,
+        publisher.http_address = _with_port(settings.http, listening.getsockname()[1])
+        grpc_address = ""
+        if settings.grpc_port:
+            grpc_address = await _start_grpcio(parts, settings, grpc_tls, stack)
+        elif settings.http2:
+            grpc_address = _share_http_port(publisher, settings)
+        terms = Terms(
+            app=parts.http,
+            limits=settings.limits,
+            http2=settings.http2,
+            max_connection_age=settings.max_connection_age,
         )
-        grpc_address = f"{grpc_host}:{await grpc.start(settings.grpc, grpc_tls)}"
-        stack.push_async_callback(grpc.stop, 1)
-        if _grpc_is_hidden(settings):
-            logger.warning("the card leaves out gRPC, which listens on loopback: set public_grpc as well as public_url")
-        else:
-            publisher.grpc_address = grpc_address
-        publisher.http_address = f"{http_host}:{listening.getsockname()[1]}"
-
-        async def drain() -> None:
-            # The listeners stay open while turns finish, so that their callers hear how they ended.
-            readiness.stop()
-            await readiness.tell(grpc.set_serving)
-            await opened.aclose()
-
-        await readiness.tell(grpc.set_serving)
-        stack.callback(asyncio.create_task(readiness.keep_telling(grpc.set_serving)).cancel)
-        http = HttpListener(parts.http, tls, settings.request_timeout)
+        http = HttpListener(terms, tls)
         await http.start(listening)
         stack.push_async_callback(http.stop)
-        stack.push_async_callback(drain)
+        stack.callback(parts.methods.health.close)
+        # The listeners stay open while turns finish, so that their callers hear how they ended.
+        stack.push_async_callback(opened.aclose)
         url = f"{'https' if tls else 'http'}://{reachable(publisher.http_address, 'localhost')}"
         yield Server(url, reachable(grpc_address, "localhost"))
 

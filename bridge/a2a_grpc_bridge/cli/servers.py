@@ -12,7 +12,7 @@ import typer
 from pydantic import ByteSize
 
 from a2a_grpc.errors import SetupError
-from a2a_grpc_bridge.settings import Settings, Size, holds_files, load_settings
+from a2a_grpc_bridge.settings import OFF, Settings, Size, holds_files, load_settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file with any of these options.")]
@@ -98,14 +98,16 @@ def _banner(settings: Settings, grpc: str, base: str) -> str:
         own = ["--bearer", "TOKEN"]
         key = ["-H", "Authorization: Bearer TOKEN"]
     plain = [] if settings.tls_cert else ["-plaintext"]
-    calls = (
+    calls = [
         ["a2a-grpc", "send", *own, "--agent-card", url, "hello"],
         ["curl", *key, "-H", "Content-Type: application/json", "-d", body, f"{url}/message:send"],
-        ["grpcurl", *plain, *key, "-d", body, grpc, "lf.a2a.v1.A2AService/SendMessage"],
-    )
+    ]
+    if grpc:
+        calls.append(["grpcurl", *plain, *key, "-d", body, grpc, "lf.a2a.v1.A2AService/SendMessage"])
     cards = [f"Card  {base}/{name}".rstrip("/") + "/.well-known/agent-card.json" for name in settings.agents or [""]]
     advice = "Try one of these, adding your client certificate:" if settings.tls_client_ca else "Try one of these:"
-    return "\n".join([f"gRPC  {grpc}", f"HTTP  {base}", *cards, "", advice, *(f"  {shlex.join(c)}" for c in calls)])
+    ports = [f"gRPC  {grpc or OFF}", f"HTTP  {base}"]
+    return "\n".join([*ports, *cards, "", advice, *(f"  {shlex.join(c)}" for c in calls)])
 
 
 def _run(agent: Any, settings: Settings) -> None:
@@ -113,7 +115,7 @@ def _run(agent: Any, settings: Settings) -> None:
 
     def announce(server: Server) -> None:
         if settings.log_format == "json":
-            logging.getLogger("a2a_grpc").info("listening on %s (gRPC) and %s", server.grpc, server.url)
+            logging.getLogger("a2a_grpc").info("listening on %s (gRPC) and %s", server.grpc or OFF, server.url)
         else:
             print(_banner(settings, server.grpc, server.url), flush=True)
 

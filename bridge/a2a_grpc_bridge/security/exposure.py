@@ -13,6 +13,6 @@ def check_exposure(settings: Settings, authenticates: bool) -> None:
         missing.append("TLS (give --tls-cert, or --allow-plaintext)")
     if not (authenticates or settings.allow_anonymous):
         missing.append("authentication (give --api-keys, or --allow-anonymous)")
-    for address in (settings.grpc, settings.http):
+    for address in filter(None, (settings.grpc_port, settings.http)):
         if missing and not is_loopback(address.rpartition(":")[0]):
             raise SetupError(f"{address} can be reached from other machines, and has no {' and no '.join(missing)}")

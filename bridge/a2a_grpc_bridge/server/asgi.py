@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import re
-import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
@@ -11,33 +9,18 @@ from typing import Any
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc.budget import SMALL
+from a2a_grpc.transport.handler import OWED
 from a2a_grpc.values import FieldError
 from a2a_grpc_bridge.dialects.errors_down import error_headers
 from a2a_grpc_bridge.server import bindings
-from a2a_grpc_bridge.server.allowance import OWED, Allowance
-from a2a_grpc_bridge.server.binding import Binding, Site
+from a2a_grpc_bridge.server.allowance import Allowance
+from a2a_grpc_bridge.server.binding import Binding, SelfServing, Site, call_of
 from a2a_grpc_bridge.server.browser import BrowserPolicy
 from a2a_grpc_bridge.server.departures import CallerLeftError, Departures
-from a2a_grpc_bridge.server.exchange import NO_STORE, Exchange, Receive, Scope, Send
+from a2a_grpc_bridge.server.exchange import NO_STORE, REFUSAL, Exchange, Receive, Scope, Send
 from a2a_grpc_bridge.server.pages import Pages
 
 logger = logging.getLogger("a2a_grpc")
-_TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
-_UNITS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
-
-
-def _call_of(exchange: Exchange, binding: Binding) -> s.Call:
-    headers = exchange.headers
-    call = s.Call(
-        headers=headers,
-        extensions=s.extensions_in(headers),
-        transport=binding.transport,
-        peer=exchange.peer,
-        certificate=exchange.scope.get("a2a_grpc.certificate", b""),
-    )
-    if "grpc-timeout" in headers and (timeout := _TIMEOUT.fullmatch(headers["grpc-timeout"])):
-        call.deadline = time.monotonic() + int(timeout[1]) * _UNITS[timeout[2]]
-    return call
 
 
 def _announce_extensions(exchange: Exchange, call: s.Call) -> None:
@@ -92,7 +75,11 @@ class HttpApp:
         binding = bindings.choose(exchange, self._site)
         try:
             self._policy.check(exchange)
-            if exchange.method == "OPTIONS":
+            if REFUSAL in scope:
+                raise scope.pop(REFUSAL)
+            if isinstance(binding, SelfServing):
+                await binding.serve(self._departures)
+            elif exchange.method == "OPTIONS":
                 await exchange.respond(204, b"", b"")
             elif page := self._pages.find(exchange):
                 await page
@@ -100,14 +87,18 @@ class HttpApp:
                 await self._call(exchange, binding)
         except CallerLeftError:
             # Nobody reads this, but a server or middleware takes a missing reply for a fault of ours.
-            await exchange.respond(499, b"", b"")
+            if not exchange.started:
+                await exchange.respond(499, b"", b"")
         except e.A2AError as error:
             await self._fail(exchange, binding, error)
         except Exception:
             logger.exception("a request failed")
             await self._fail(exchange, binding, e.InternalError("the server failed; its log has the details"))
 
-    async def _fail(self, exchange: Exchange, binding: Binding, error: e.A2AError) -> None:
+    async def _fail(self, exchange: Exchange, binding: Binding | SelfServing, error: e.A2AError) -> None:
+        if isinstance(binding, SelfServing):
+            await binding.fail(error, self._challenge)
+            return
         status, body = binding.failure(error)
         if exchange.started or (status == 200 and binding.errors_are_events):
             await exchange.write(binding.failure_frame(error), more=False)
@@ -116,7 +107,7 @@ class HttpApp:
             await exchange.respond(status, body, binding.content_type, headers)
 
     async def _call(self, exchange: Exchange, binding: Binding) -> None:
-        call = _call_of(exchange, binding)
+        call = call_of(exchange, binding.transport)
         if self._identify:
             await self._identify(call)
         allowance = Allowance(self._site.limits, call)

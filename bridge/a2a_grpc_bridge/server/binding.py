@@ -1,5 +1,7 @@
 """What a binding for callers is. Each has a module, and a row in `bindings`."""
 
+import re
+import time
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
@@ -9,10 +11,15 @@ from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL
 from a2a_grpc.limits import Limits
+from a2a_grpc.transport.methods import Methods
 from a2a_grpc.transport.v03 import FileBytes
 from a2a_grpc.validation import check_body
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.server.exchange import Exchange
+from a2a_grpc_bridge.server.departures import Departures
+from a2a_grpc_bridge.server.exchange import CERTIFICATE, Exchange
+
+_TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
+_UNITS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +35,7 @@ class Site:
     """Reads a task without counting a call. It is only for a call that has already been admitted."""
     file_bytes: FileBytes | None
     """The form of every 0.3 caller's files. None leaves it to the user agent."""
+    methods: Methods
 
 
 class Binding(Protocol):
@@ -61,7 +69,20 @@ class Binding(Protocol):
         """The last thing in a stream that fails."""
 
 
-Claim = Callable[[Exchange, Site], Binding | None]
+class SelfServing:
+    """A binding that runs its calls by itself, as the table of gRPC methods does on either port."""
+
+    __slots__ = ()
+
+    async def serve(self, departures: Departures) -> None:
+        """Raises `A2AError`, which then goes to `fail`."""
+        raise NotImplementedError
+
+    async def fail(self, error: e.A2AError, challenge: str) -> None:
+        raise NotImplementedError
+
+
+Claim = Callable[[Exchange, Site], Binding | SelfServing | None]
 """Gives a binding for a request that is its own, judged before the body is read."""
 
 
@@ -77,8 +98,15 @@ def parse_json(body: bytearray, limits: Limits) -> Any:
             del body[:]
 
 
-def set_tenant(request: Any, in_path: str) -> None:
-    if in_path:
-        if request.tenant not in ("", in_path):
-            raise e.InvalidParamsError.at("tenant", "differs from the one in the path")
-        request.tenant = in_path
+def call_of(exchange: Exchange, transport: str) -> s.Call:
+    headers = exchange.headers
+    call = s.Call(
+        headers=headers,
+        extensions=s.extensions_in(headers),
+        transport=transport,
+        peer=exchange.peer,
+        certificate=exchange.scope.get(CERTIFICATE, b""),
+    )
+    if "grpc-timeout" in headers and (timeout := _TIMEOUT.fullmatch(headers["grpc-timeout"])):
+        call.deadline = time.monotonic() + int(timeout[1]) * _UNITS[timeout[2]]
+    return call

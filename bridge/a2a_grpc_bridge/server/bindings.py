@@ -6,12 +6,14 @@ from enum import Enum, auto
 from a2a_grpc import types as t
 from a2a_grpc.generations import V0_3, V1_0, Generation
 from a2a_grpc_bridge.server import jsonrpc, rest, rest03
-from a2a_grpc_bridge.server.binding import Binding, Claim, Site
+from a2a_grpc_bridge.server.binding import Binding, Claim, SelfServing, Site
 from a2a_grpc_bridge.server.exchange import Exchange
+from a2a_grpc_bridge.server.rpc import calls
 
 
 class Port(Enum):
     GRPC = auto()
+    """grpcio's, or in its absence the HTTP port with HTTP/2. Connect and gRPC-Web have no name on a card."""
     HTTP = auto()
 
 
@@ -28,18 +30,18 @@ class Row:
 
 
 ROWS = (
-    Row("GRPC", V1_0, Port.GRPC),
+    Row("GRPC", V1_0, Port.GRPC, calls.claim),
     Row("JSONRPC", V1_0, Port.HTTP, jsonrpc.claim, "/"),
     Row("HTTP+JSON", V1_0, Port.HTTP),
     Row("JSONRPC", V0_3, Port.HTTP, jsonrpc.claim, "/"),
-    Row("GRPC", V0_3, Port.GRPC),
+    Row("GRPC", V0_3, Port.GRPC, calls.claim),
     Row("HTTP+JSON", V0_3, Port.HTTP, rest03.claim),
 )
 """In the card's order, best first."""
 _CLAIMS = tuple(dict.fromkeys(row.claim for row in ROWS if row.claim))
 
 
-def choose(exchange: Exchange, site: Site) -> Binding:
+def choose(exchange: Exchange, site: Site) -> Binding | SelfServing:
     for claim in _CLAIMS:
         if binding := claim(exchange, site):
             return binding

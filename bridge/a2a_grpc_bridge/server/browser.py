@@ -5,9 +5,13 @@ from collections.abc import Collection, Mapping
 from a2a_grpc.errors import ContentTypeNotSupportedError, PermissionDeniedError
 from a2a_grpc_bridge.hosts import host_name, ip_address, is_loopback
 from a2a_grpc_bridge.server.exchange import Exchange, with_status
+from a2a_grpc_bridge.server.rpc.framings import FRAMINGS
 
-_JSON_TYPES = ("application/json", "application/a2a+json")
-_EXPOSED = b"A2A-Extensions, X-A2A-Extensions, ETag, WWW-Authenticate, Retry-After, Payment-Required"
+_SERVED_TYPES = frozenset({"application/json", "application/a2a+json", *FRAMINGS})
+_EXPOSED = (
+    b"A2A-Extensions, X-A2A-Extensions, ETag, WWW-Authenticate, Retry-After, Payment-Required, "
+    b"Grpc-Status, Grpc-Message, Grpc-Status-Details-Bin"
+)
 
 
 class BrowserPolicy:
@@ -21,7 +25,7 @@ class BrowserPolicy:
             exchange.reply_headers.append((b"vary", b"Origin"))  # Or a cache would give pages a reply meant for none.
         if origin := exchange.headers.get("origin"):
             self._let_in(exchange, origin)
-        if exchange.method == "POST" and exchange.headers.get("content-type") not in _JSON_TYPES:
+        if exchange.method == "POST" and exchange.headers.get("content-type") not in _SERVED_TYPES:
             _check_content_type(exchange.headers)
 
     def _check_host(self, exchange: Exchange) -> None:
@@ -46,8 +50,8 @@ class BrowserPolicy:
 
 
 def _check_content_type(headers: Mapping[str, str]) -> None:
-    """A page may post a form or plain text to any origin without asking, but not JSON."""
+    """A page may post a form or plain text to any origin without asking, but none of the types that we serve."""
     given = headers.get("content-type", "").partition(";")[0].strip().lower()
     empty = headers.get("content-length", "0") == "0" and "transfer-encoding" not in headers
-    if given not in _JSON_TYPES and (given or not empty):
+    if given not in _SERVED_TYPES and (given or not empty):
         raise with_status(ContentTypeNotSupportedError("Content-Type must be application/json"), 415)

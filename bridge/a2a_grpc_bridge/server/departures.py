@@ -1,4 +1,4 @@
-"""Ends a unary call whose caller has left.
+"""Ends a call whose caller has left.
 
 ASGI tells of a disconnect only to a task that waits for it, and a task for each call would cost as much as a quick
 call does. So one timer looks at the calls in progress, and only those that it finds are watched.
@@ -31,10 +31,7 @@ class Departures:
         task = asyncio.current_task()
         assert task
         self._unwatched[exchange] = task
-        now = time.monotonic()
-        if now > self._next_look:
-            self._next_look = now + LOOK_AFTER
-            task.get_loop().call_later(LOOK_AFTER, self._look, context=Context())
+        self._look_soon(task.get_loop())
         try:
             return await answer
         except asyncio.CancelledError:
@@ -46,11 +43,20 @@ class Departures:
             if not self._unwatched.pop(exchange, None):
                 self._watchers.pop(exchange).cancel()
 
+    def _look_soon(self, loop: asyncio.AbstractEventLoop) -> None:
+        now = time.monotonic()
+        if now > self._next_look:
+            self._next_look = now + LOOK_AFTER
+            loop.call_later(LOOK_AFTER, self._look, context=Context())
+
     def _look(self) -> None:
         self._next_look = 0.0
-        for exchange, task in self._unwatched.items():
-            self._watchers[exchange] = task.get_loop().create_task(_cancel_on_departure(exchange, task))
-        self._unwatched.clear()
+        for exchange, task in list(self._unwatched.items()):
+            if exchange.reading:  # A watcher would take its body. Whoever reads that hears of a departure.
+                self._look_soon(task.get_loop())
+            else:
+                del self._unwatched[exchange]
+                self._watchers[exchange] = task.get_loop().create_task(_cancel_on_departure(exchange, task))
 
 
 async def _cancel_on_departure(exchange: Exchange, task: asyncio.Task[Any]) -> None:

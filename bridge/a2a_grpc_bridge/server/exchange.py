@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Iterable, MutableMapping
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -16,11 +16,14 @@ Header = tuple[bytes, bytes]
 HEARTBEAT = 15.0
 _SLICE = 64 * 1024
 NO_STORE = (b"cache-control", b"no-store")
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    NO_STORE,
-    (b"x-accel-buffering", b"no"),
-]
+UNBUFFERED = (b"x-accel-buffering", b"no")
+_STREAM_HEADERS = [(b"content-type", b"text/event-stream"), NO_STORE, UNBUFFERED]
+TRAILERS = "http.response.trailers"
+OWN_HTTP2 = "a2a_grpc.http2"
+"""Marks our HTTP/2 server. It cancels a call whose caller has left, and sends a reply with no body as one frame."""
+CERTIFICATE = "a2a_grpc.certificate"
+REFUSAL = "a2a_grpc.refusal"
+"""In a scope: the listener refuses this request, and the app words the error for its caller."""
 
 
 def _next_beat() -> float:
@@ -41,7 +44,19 @@ def with_status(error: A2AError, http_status: int) -> A2AError:
 
 
 class Exchange:
-    __slots__ = ("_receive", "_send", "_slicing", "headers", "method", "path", "reply_headers", "scope", "started")
+    __slots__ = (
+        "_receive",
+        "_send",
+        "cut_short",
+        "extensions",
+        "headers",
+        "method",
+        "path",
+        "reading",
+        "reply_headers",
+        "scope",
+        "started",
+    )
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
@@ -49,8 +64,11 @@ class Exchange:
         self._send = send
         self.reply_headers: list[Header] = []
         self.started = False
-        self._slicing = False
+        self.reading = True
+        """More of the body may come."""
+        self.cut_short = False
         """A frame is partly sent."""
+        self.extensions: Container[str] = scope.get("extensions") or ()
         self.method: str = scope.get("method", "")
         headers: dict[str, str] = {}
         for key, data in scope["headers"]:
@@ -100,12 +118,14 @@ class Exchange:
         problem = f"there is no route {self.method} {self.path[:200]}; that path takes {verbs}"
         return with_status(MethodNotFoundError(problem), 405)
 
-    async def piece(self) -> tuple[bytes, bool]:
-        """The next part of the body, and whether more follows."""
+    async def piece(self) -> bytes:
+        """The next part of the body, while we are `reading`."""
         message = await self._receive()
         if message["type"] != "http.request":
             raise InvalidRequestError("the caller left before its request was complete")
-        return message.get("body", b""), message.get("more_body", False)
+        self.reading = message.get("more_body", False)
+        piece: bytes = message.get("body", b"")
+        return piece
 
     async def departure(self) -> None:
         """Returns when the caller leaves. The body must have been read."""
@@ -113,41 +133,42 @@ class Exchange:
             pass
 
     async def respond(self, status: int, body: bytes, content_type: bytes, headers: Iterable[Header] = ()) -> None:
+        described = [(b"content-type", content_type), (b"content-length", b"%d" % len(body))] if content_type else []
+        await self.start(status, [*described, *headers])
+        await self.send(body, more=False)
+
+    def start(self, status: int, headers: list[Header], trailers: bool = False) -> Awaitable[None]:
         self.started = True
-        described = [(b"content-type", content_type), (b"content-length", b"%d" % len(body))] if body else []
-        start = {
-            "type": "http.response.start",
-            "status": status,
-            "headers": [*described, *headers, *self.reply_headers],
-        }
-        await self._send(start)
-        if len(body) > _SLICE:
-            await self._send_in_slices(body, more=False)
-        else:
-            await self._send({"type": "http.response.body", "body": body})
+        headers = headers + self.reply_headers
+        return self._send({"type": "http.response.start", "status": status, "headers": headers, "trailers": trailers})
+
+    def send(self, data: bytes, more: bool = True) -> Awaitable[None]:
+        """Part of the body of a reply that has started."""
+        if len(data) > _SLICE:
+            return self._send_in_slices(data, more)
+        return self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+    def send_trailers(self, trailers: list[Header]) -> Awaitable[None]:
+        return self._send({"type": TRAILERS, "headers": trailers})
 
     async def _send_in_slices(self, data: bytes, more: bool) -> None:
         """A server waits for the socket only between writes. So it keeps no copy, and this lasts until it is read."""
-        self._slicing = True
+        self.cut_short = True
         for start in range(0, len(data), _SLICE):
             end = start + _SLICE
             await self._send(
                 {"type": "http.response.body", "body": data[start:end], "more_body": more or end < len(data)}
             )
-        self._slicing = False
+        self.cut_short = False
 
     async def write(self, frame: bytes, more: bool = True) -> None:
-        if self._slicing:  # A deadline has cut the last one short. This closes it, so that the error can be read.
-            self._slicing = False
+        """Sends a server-sent event."""
+        if self.cut_short:  # A deadline has cut the last one short. This closes it, so that the error can be read.
+            self.cut_short = False
             frame = b"\n\n" + frame
         if not self.started:
-            self.started = True
-            headers = _STREAM_HEADERS + self.reply_headers
-            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-        if len(frame) > _SLICE:
-            await self._send_in_slices(frame, more)
-        else:
-            await self._send({"type": "http.response.body", "body": frame, "more_body": more})
+            await self.start(200, _STREAM_HEADERS)
+        await self.send(frame, more)
 
     async def stream(self, frames: AsyncGenerator[bytes, None]) -> bool:
         """Sends frames until they end or the caller leaves, and says whether the caller is still there.

@@ -1,7 +1,7 @@
 """Whether the server should be sent calls, for `/readyz` and gRPC health."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 
@@ -10,7 +10,7 @@ class Agent(Protocol):
     def ready(self) -> bool: ...
 
 
-Report = Callable[[bool, str | None], Awaitable[None]]
+Report = Callable[[bool, str | None], None]
 """Hears the health of one agent by its name, or of the whole server under None."""
 
 
@@ -37,11 +37,11 @@ class Readiness:
         self._stopping = True
         self.note_change()
 
-    async def tell(self, report: Report) -> None:
+    def tell(self, report: Report) -> None:
         self._changed.clear()
         for name in {"", *self._upstreams}:
-            await report(self.is_ready(name), name or None)
+            report(self.is_ready(name), name or None)
 
     async def keep_telling(self, report: Report) -> None:
         while await self._changed.wait():
-            await self.tell(report)
+            self.tell(report)

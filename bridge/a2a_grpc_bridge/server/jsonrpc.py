@@ -11,12 +11,13 @@ from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.generations import GENERATIONS, V0_1, V0_3, V1_0, Generation
 from a2a_grpc.limits import Limits
+from a2a_grpc.transport.handler import set_tenant
 from a2a_grpc.transport.v03 import with_final
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects import V01, V02, V03, V1
 from a2a_grpc_bridge.dialects.errors_down import jsonrpc_error
 from a2a_grpc_bridge.dialects.v01 import Either
-from a2a_grpc_bridge.server.binding import Site, parse_json, set_tenant
+from a2a_grpc_bridge.server.binding import Site, parse_json
 from a2a_grpc_bridge.server.exchange import Exchange, generation_of
 from a2a_grpc_bridge.server.named_tasks import NamedTasks
 from a2a_grpc_bridge.server.rest import ROUTES

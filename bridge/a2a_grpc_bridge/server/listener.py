@@ -1,6 +1,7 @@
 """Runs an ASGI app on uvicorn, with what uvicorn lacks.
 
-That is limits on a request's arrival, client certificates, and the body of a request that offers an upgrade.
+That is limits on a request's arrival, client certificates, the body of a request that offers an upgrade, and handing a
+connection over to our HTTP/2.
 """
 
 import asyncio
@@ -10,17 +11,26 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from a2a_grpc.errors import ResourceExhaustedError, SetupError
+from a2a_grpc.errors import A2AError, SetupError
+from a2a_grpc.limits import MAX_METADATA_SIZE
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.errors_down import rest_error
+from a2a_grpc_bridge.server.exchange import CERTIFICATE
+from a2a_grpc_bridge.server.http2.frames import PREFACE
+from a2a_grpc_bridge.server.terms import Terms, came_too_slowly, headers_too_large
 
-MAX_HEADER_SIZE = 64 * 1024
+if TYPE_CHECKING:
+    from a2a_grpc_bridge.server.http2.connection import Http2Connection
+
+MAX_HEADER_SIZE = MAX_METADATA_SIZE
+_CLOSE = (b"connection", b"close")
 _REFUSAL = b"HTTP/1.1 %d \r\ncontent-type: application/json\r\nconnection: close\r\ncontent-length: %d\r\n\r\n%b"
 
 
@@ -39,7 +49,7 @@ def bind(host: str, port: int, option: str) -> socket.socket:
 
 
 class _Protocol(HttpToolsProtocol):
-    waiting_since: float | None = None
+    _waiting_since: float | None = None
     _room = MAX_HEADER_SIZE
     """How many more bytes may come before some are body. It bounds trailers as well as headers."""
     _in_body = False
@@ -49,9 +59,14 @@ class _Protocol(HttpToolsProtocol):
     _pipelined: deque[RequestResponseCycle] | None = None
     """Unanswered requests before the latest. uvicorn tells only the latest that the caller has left."""
 
+    def __init__(self, terms: Terms, **uvicorns: Any) -> None:
+        super().__init__(**uvicorns)
+        self._terms = terms
+        self._retire_at = terms.retirement()
+
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self.waiting_since = time.monotonic()
+        self._waiting_since = time.monotonic()
         if tls := transport.get_extra_info("ssl_object"):
             self._certificate = tls.getpeercert(binary_form=True) or b""
 
@@ -63,10 +78,10 @@ class _Protocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        self.waiting_since = self.waiting_since or time.monotonic()
+        self._waiting_since = self._waiting_since or time.monotonic()
         while data and not self.transport.is_closing():
             if not self._room:
-                self.refuse(431, ResourceExhaustedError.past("headers", MAX_HEADER_SIZE, "the headers are too large"))
+                self._refuse(headers_too_large())
                 return
             piece = data[: self._room]
             data = data[self._room :]
@@ -103,7 +118,7 @@ class _Protocol(HttpToolsProtocol):
         self._pipelined.append(unanswered)
 
     def on_message_begin(self) -> None:
-        self.waiting_since = self.waiting_since or time.monotonic()
+        self._waiting_since = self._waiting_since or time.monotonic()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
@@ -114,8 +129,10 @@ class _Protocol(HttpToolsProtocol):
         if self.cycle and not self.cycle.response_complete:
             self._remember(self.cycle)
         if self._certificate:
-            self.scope["a2a_grpc.certificate"] = self._certificate  # type: ignore[typeddict-unknown-key]
+            self.scope[CERTIFICATE] = self._certificate  # type: ignore[literal-required]
         super().on_headers_complete()
+        if time.monotonic() > self._retire_at:
+            self.cycle.default_headers = [*self.cycle.default_headers, _CLOSE]
         # With a list of their own, trailers cannot pass for headers that a proxy has checked.
         self.headers = []
         self._room = MAX_HEADER_SIZE
@@ -128,26 +145,71 @@ class _Protocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self._in_body:
             return  # Only the head of an offer to upgrade has been read.
-        self.waiting_since = None
+        self._waiting_since = None
         self._room = MAX_HEADER_SIZE
         self._in_body = False
         super().on_message_complete()
 
-    def refuse(self, status: int, error: ResourceExhaustedError) -> None:
-        error.http_status = status
+    def sweep(self, now: float) -> None:
+        timeout = self._terms.limits.request_timeout
+        if self._waiting_since and now - self._waiting_since > timeout:
+            self._refuse(came_too_slowly(timeout))
+
+    def _refuse(self, error: A2AError) -> None:
         body = codec.dumps(rest_error(error))
-        self.waiting_since = None
+        self._waiting_since = None
         # A request may have been refused already, while its body was still coming. It gets no second reply.
         if not (self.transport.is_closing() or (self._in_body and self.cycle.response_started)):
-            self.transport.write(_REFUSAL % (status, len(body), body))
+            self.transport.write(_REFUSAL % (error.http_status, len(body), body))
         self.transport.close()
 
 
+class _EitherProtocol(_Protocol):
+    """HTTP/1.1, unless the first bytes are HTTP/2's. They are the same in clear and after ALPN."""
+
+    _opening: bytes | None = b""
+    """What has come, until that shows the version."""
+
+    def data_received(self, data: bytes) -> None:
+        if self._opening is None:
+            super().data_received(data)
+            return
+        opening = self._opening + data
+        self._opening = None
+        if opening.startswith(PREFACE):
+            self._hand_over(opening.removeprefix(PREFACE))
+        elif PREFACE.startswith(opening):
+            self._opening = opening
+        else:
+            super().data_received(opening)
+
+    def _hand_over(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self.connections.discard(self)
+        scope = {"server": self.server, "client": self.client, "scheme": self.scheme, CERTIFICATE: self._certificate}
+        state = self.server_state
+        connection = http2_connection()(self._terms, scope, lambda: state.default_headers, self.connections)
+        self.transport.set_protocol(connection)
+        connection.connection_made(self.transport)
+        connection.data_received(data)
+
+
+def http2_connection() -> "type[Http2Connection]":
+    try:
+        from a2a_grpc_bridge.server.http2.connection import Http2Connection
+    except ModuleNotFoundError:
+        raise SetupError("http2 needs hpack: install a2a-grpc with its `http2` extra") from None
+    return Http2Connection
+
+
 class HttpListener(uvicorn.Server):
-    def __init__(self, app: Any, tls: ssl.SSLContext | None, request_timeout: float) -> None:
+    def __init__(self, terms: Terms, tls: ssl.SSLContext | None) -> None:
+        protocol: Any = partial(_EitherProtocol if terms.http2 else _Protocol, terms)
+        if tls and terms.http2:
+            tls.set_alpn_protocols(["h2", "http/1.1"])
         config = uvicorn.Config(
-            app,
-            http=_Protocol,
+            terms.app,
+            http=protocol,
             ws="none",
             interface="asgi3",
             lifespan="off",
@@ -163,7 +225,6 @@ class HttpListener(uvicorn.Server):
         config.load()
         config.ssl = tls
         super().__init__(config)
-        self._request_timeout = request_timeout
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -172,14 +233,10 @@ class HttpListener(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         # One sweep a second is cheaper than a timer for each request.
         if counter % 10 == 0:
-            timeout = self._request_timeout
             now = time.monotonic()
-            for connection in list(self.server_state.connections):
-                if isinstance(connection, _Protocol) and now - (connection.waiting_since or now) > timeout:
-                    connection.refuse(
-                        408,
-                        ResourceExhaustedError.past("request_timeout", timeout, "the request came too slowly"),
-                    )
+            connections: list[Any] = list(self.server_state.connections)
+            for connection in connections:
+                connection.sweep(now)
         return await super().on_tick(counter)
 
     async def start(self, listening: socket.socket) -> None:

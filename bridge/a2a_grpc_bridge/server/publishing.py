@@ -19,6 +19,8 @@ from a2a_grpc_bridge.security.schemes import Authenticator, require
 from a2a_grpc_bridge.server.bindings import interfaces
 from a2a_grpc_bridge.settings import Settings
 
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
 
 class Bridged(Protocol):
     """What the card needs to know of an agent behind a bridge."""
@@ -57,6 +59,7 @@ class Publisher(s.Dispatcher):
         self.http_address = ""
         """Set once we listen. An app mounted in another server has none."""
         self.grpc_address = ""
+        self.grpc_shares_port = False
         self._service = service
         self._find = find
         self._settings = settings
@@ -111,14 +114,21 @@ class Publisher(s.Dispatcher):
         scheme = "https" if self._settings.tls_cert else "http"
         return f"{scheme}://{reachable(self.http_address, socket.gethostname())}"
 
+    def _own_grpc(self, base_url: str) -> str:
+        scheme, _, rest = base_url.partition("://")
+        authority = rest.partition("/")[0].lower()
+        host = host_name(authority)
+        if not self.grpc_shares_port:
+            return reachable(self.grpc_address, host)
+        return authority if authority != host else f"{host}:{_DEFAULT_PORTS[scheme]}"
+
     def _rewrite(self, source: bytes, name: str, base_url: str) -> bytes:
         listing = self._find(name)
         card = t.AgentCard.FromString(source)
         complete_card(card)
         for field in ("supported_interfaces", "signatures"):
             card.ClearField(field)
-        host = host_name(base_url.partition("://")[2].partition("/")[0])
-        grpc = self._public_grpc or reachable(self.grpc_address, host)
+        grpc = self._public_grpc or self._own_grpc(base_url)
         card.supported_interfaces.extend(interfaces(name, f"{base_url}/{name}".rstrip("/"), grpc))
         capabilities = card.capabilities
         capabilities.streaming |= listing.bridged is not None

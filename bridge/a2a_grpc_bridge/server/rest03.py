@@ -9,13 +9,14 @@ from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.generations import V0_3
+from a2a_grpc.transport.handler import set_tenant
 from a2a_grpc.transport.v03 import FILE_BYTES_HEADER, FileBytes, with_final
 from a2a_grpc.values import FieldError
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects import rest03
 from a2a_grpc_bridge.dialects.errors_down import rest03_error
 from a2a_grpc_bridge.server import tenant_v1
-from a2a_grpc_bridge.server.binding import Binding, Site, set_tenant
+from a2a_grpc_bridge.server.binding import Binding, Site
 from a2a_grpc_bridge.server.exchange import Exchange
 from a2a_grpc_bridge.server.rest import no_route
 from a2a_grpc_bridge.server.routes import Routes, fields_of

@@ -1,0 +1,26 @@
+"""The table of gRPC methods. Both ports look each call up in it, so what is added later is served on both."""
+
+from collections.abc import Mapping
+
+from a2a_grpc.transport.handler import Handler, Site
+from a2a_grpc.transport.health import Health
+from a2a_grpc.transport.reflection import Reflection
+from a2a_grpc.transport.services import SERVED
+from a2a_grpc.transport.wire import Procedure
+
+
+class Methods:
+    def __init__(self, site: Site) -> None:
+        self.by_path: dict[str, Procedure] = {}
+        """As in `/lf.a2a.v1.A2AService/SendMessage`."""
+        self.health = Health(served.name for served in SERVED)
+        self._services: list[str] = []
+        for served in SERVED:
+            rows = served.methods.items()
+            self.add(served.name, {row.name: Handler(site, served, operation).procedure() for operation, row in rows})
+        for service, procedures in (self.health.services() | Reflection(self._services).services()).items():
+            self.add(service, procedures)
+
+    def add(self, service: str, procedures: Mapping[str, Procedure]) -> None:
+        self._services.append(service)
+        self.by_path.update({f"/{service}/{name}": procedure for name, procedure in procedures.items()})
