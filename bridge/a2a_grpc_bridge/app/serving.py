@@ -158,7 +158,6 @@ def serve(agent: Any, *, on_ready: Callable[[Server], object] = lambda server: N
 
 def serve_until_stopped(agent: Any, settings: Settings, on_ready: Callable[[Server], object]) -> None:
     configure_logging(settings.log_level, settings.log_format, force="log_format" in settings.model_fields_set)
-    raise_open_files(settings.limits)
     for doubt in misspelled_variables():
         logger.warning("%s", doubt)
 
@@ -174,6 +173,7 @@ def serve_until_stopped(agent: Any, settings: Settings, on_ready: Callable[[Serv
             for number in (signal.SIGINT, signal.SIGTERM):
                 loop.add_signal_handler(number, begin_stopping)
         async with _listening(agent, settings) as server:
+            raise_open_files(settings.limits)  # Its warning must not come before a mistake's one line.
             gc.freeze()  # What is loaded by now lives for good, and need not be scanned again.
             gc.set_threshold(20_000)  # At the default of 700, the objects of calls in flight are scanned over and over.
             on_ready(server)
