@@ -6,6 +6,7 @@ import logging
 import pytest
 from hyperframe import frame as h
 
+from a2a_grpc import budget
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.demo import demo
@@ -97,6 +98,30 @@ async def test_a_deadline_frees_a_large_reply_that_its_reader_has_not_taken():
     async with one_port(heavy) as server, peer(server) as caller:
         caller.call("SendMessage", request("make:1000000"), extra=[("grpc-timeout", "1S")])
         assert (await caller.next(h.RstStreamFrame)).error_code == Code.CANCEL
+
+
+async def test_a_reply_that_is_not_taken_draws_on_the_budget_until_its_stream_ends(monkeypatch):
+    monkeypatch.setattr(budget, "WAIT_SECONDS", 0.05)
+    async with one_port(heavy, max_buffered_bytes=4 * MIB) as server, peer(server) as caller, client(server) as calls:
+        task = await calls.send("make:3000000")
+        stalled = caller.call("GetTask", t.GetTaskRequest(id=task.id))
+        await data_until(caller, FIRST_WINDOW)
+        with pytest.raises(e.ResourceExhaustedError, match="max_buffered_bytes"):
+            await calls.get(task.id)
+        assert state(await calls.send("nothing")) == t.TASK_STATE_COMPLETED
+        caller.send(h.RstStreamFrame(stalled, Code.CANCEL))
+        await caller.until_pong()
+        assert await calls.get(task.id) == task
+
+
+async def test_half_sent_requests_draw_on_the_budget(monkeypatch):
+    monkeypatch.setattr(budget, "WAIT_SECONDS", 0.05)
+    async with one_port(demo, max_buffered_bytes=MIB) as server, peer(server) as caller:
+        for _ in range(20):
+            head = caller.head()
+            caller.send(head, h.DataFrame(head.stream_id, envelope(bytes(60_000))[:16_000]))
+        with pytest.raises(e.ResourceExhaustedError, match="max_buffered_bytes"):
+            raise_for((await caller.reply(head.stream_id))[1])
 
 
 async def test_a_stranger_is_refused_at_the_head_and_granted_no_window(keys):

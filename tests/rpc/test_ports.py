@@ -20,6 +20,7 @@ from a2a_grpc.demo import demo
 from a2a_grpc_bridge import asgi_app
 from a2a_grpc_bridge.server.listener import bind
 from tests.support.calls import chunks, client, collect, eventually, request, running, state, texts
+from tests.support.docs import blocks
 from tests.support.one_port import ONE_PORT, SERVICE, framed, one_port
 from tests.support.operating import call_every_interface, health, interfaces, run_typed, under_uvicorn
 from tests.support.processes import Served, free_port, need
@@ -246,3 +247,11 @@ def test_the_banner_of_one_port_gives_commands_that_work():
         assert [shlex.split(command)[0] for command in commands] == ["a2a-grpc", "curl", "grpcurl"]
         for command in commands:
             assert "hello" in run_typed(command).stdout
+
+
+async def test_the_deployment_pages_configuration_serves_grpc_on_one_port(tmp_path):
+    (config := tmp_path / "a2a.toml").write_text(blocks("docs/deployment.md", "toml")[0])
+    async with running(demo, config=config, grpc=None) as server, client(server) as calls:
+        assert server.url.endswith(server.grpc)
+        assert texts(await calls.send("hello")) == ["hello"]
+        assert interfaces(await card_of(server))["grpc"]["url"] == "agents.example.com:443"

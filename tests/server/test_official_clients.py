@@ -19,6 +19,7 @@ from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.demo import demo
 from tests.support.calls import CURRENT, OLDER, chunks, client, collect, running, state, texts
+from tests.support.one_port import one_port
 from tests.support.peers import OFFLINE, python_with
 from tests.support.wire import rpc
 
@@ -199,3 +200,10 @@ async def test_a_direct_reply_is_a_bare_message_for_older_callers(method):
         [{"kind": "text", "text": "hello"}],
     )
     assert len(reply.events) <= 1
+
+
+async def test_the_current_client_finds_grpc_on_one_port(connect):
+    async with one_port(demo, webhook_allow=["127.0.0.1"]) as server:
+        await test_the_current_client_completes_continues_reads_and_lists(server, connect, "GRPC")
+        await test_the_current_client_streams_watches_and_cancels(server, connect, "GRPC")
+        await test_the_current_client_keeps_webhooks_and_knows_our_errors(server, connect, "GRPC")

@@ -9,8 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from a2a_grpc import types as t
+from a2a_grpc.demo import demo
 from tests.stubs.support import PATIENT, run, seen_by_an_sdk
 from tests.support.calls import client, running
+from tests.support.one_port import one_port
 from tests.support.peers import cached_environment, node_command
 from tests.support.processes import need
 
@@ -69,6 +71,12 @@ async def test_an_sdk_sends_streams_answers_cancels_passes_files_and_knows_our_e
 async def test_an_sdk_finds_one_of_many_agents_by_its_url(served, caller, transport, version):
     async with running(None, agents={"demo": {"upstream": served.url}}) as bridge:
         await check_caller(SimpleNamespace(url=f"{bridge.url}/demo"), caller, transport, version)
+
+
+@pytest.mark.parametrize(("caller", "version"), [("go-sdk2", "1.0"), ("go-sdk03", "0.3"), ("js03", "0.3")])
+async def test_an_sdk_finds_grpc_on_one_port(caller, version):
+    async with one_port(demo, webhook_allow=["127.0.0.1"]) as server:
+        await check_caller(server, caller, "GRPC", version)
 
 
 def java(posts):

@@ -18,8 +18,9 @@ def project(tmp_path_factory):
     return stubs("go", folder), folder
 
 
-def test_the_example_streams_a_task_and_reads_a_typed_error(project, demo_server):
-    check_example(follow(*project, demo_server.grpc))
+def test_the_example_streams_a_task_and_reads_a_typed_error(project, demo_server, one_port_server):
+    for server in (demo_server, one_port_server):
+        check_example(follow(*project, server.grpc))
 
 
 def test_the_example_reaches_a_03_agent_through_the_bridge(project, bridge_to):

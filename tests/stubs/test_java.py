@@ -11,8 +11,10 @@ def setup_module():
     need("mvn")
 
 
-def test_the_example_streams_a_task_and_reads_a_typed_error(tmp_path, demo_server):
-    check_example(follow(stubs("java", tmp_path, **QUICK), tmp_path, demo_server.grpc, **QUICK))
+def test_the_example_streams_a_task_and_reads_a_typed_error(tmp_path, demo_server, one_port_server):
+    commands = stubs("java", tmp_path, **QUICK)
+    for server in (demo_server, one_port_server):
+        check_example(follow(commands, tmp_path, server.grpc, **QUICK))
 
 
 def test_a_project_moves_to_03_in_its_own_package_and_leaves_no_stale_class(tmp_path, demo_server):

@@ -22,5 +22,7 @@ def cargo(tmp_path_factory):
 
 
 @pytest.mark.parametrize("options", [(), ("--protocol", "0.3", "--package", "acme-a2a")], ids=["1.0", "0.3"])
-def test_the_example_streams_a_task_and_reads_a_typed_error(tmp_path, demo_server, cargo, options):
-    check_example(follow(stubs("rust", tmp_path, *options, **cargo), tmp_path, demo_server.grpc, **cargo))
+def test_the_example_streams_a_task_and_reads_a_typed_error(tmp_path, demo_server, one_port_server, cargo, options):
+    commands = stubs("rust", tmp_path, *options, **cargo)
+    for server in (demo_server, one_port_server):
+        check_example(follow(commands, tmp_path, server.grpc, **cargo))

@@ -1,10 +1,13 @@
 import json
+import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
 from tests.stubs.support import (
+    CHUNKS,
     HERE,
     PATIENT,
     attempt,
@@ -16,7 +19,7 @@ from tests.stubs.support import (
     seen_by_an_sdk,
     stubs,
 )
-from tests.support.processes import BIN, need
+from tests.support.processes import BIN, Process, free_port, need
 
 pytestmark = PATIENT
 
@@ -33,10 +36,48 @@ def sdk_caller(tmp_path_factory):
     return folder / "caller.mjs"
 
 
-def test_the_example_runs_against_the_demo_and_through_the_bridge_to_a_03_agent(tmp_path, demo_server, bridge_to):
-    commands = stubs("typescript", tmp_path)
-    check_example(follow(commands, tmp_path, demo_server.grpc))
-    check_example(follow(commands[-1:], tmp_path, bridge_to("sdk03").grpc, "chunks"), ["a", "b", "c"])
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """Built, with the command that runs its example."""
+    folder = tmp_path_factory.mktemp("typescript")
+    *setup, example = stubs("typescript", folder)
+    follow(setup, folder, "")
+    return [example], folder
+
+
+def test_the_example_runs_on_either_port_and_through_the_bridge_to_a_03_agent(
+    project, demo_server, one_port_server, bridge_to
+):
+    for server in (demo_server, one_port_server):
+        check_example(follow(*project, server.grpc))
+    check_example(follow(*project, bridge_to("sdk03").grpc, "chunks"), ["a", "b", "c"])
+
+
+@contextmanager
+def page_of(folder):
+    """Runs the project's own script for the page, on a free port, and yields the page's URL."""
+    port = free_port()
+    script = json.loads((folder / "package.json").read_text())["scripts"]["page"]
+    tool, *arguments = shlex.split(script.replace(":8080", f":{port}"))
+    with Process([folder / "node_modules/.bin" / tool, *arguments, "--watch=forever"], cwd=folder) as serving:
+        serving.wait_for_port(port)
+        yield f"http://127.0.0.1:{port}"
+
+
+def test_the_page_streams_a_task_and_answers_a_question_in_chromium(project, one_port_server, tmp_path):
+    chromium = need("chromium")
+    visitor = shutil.copytree(HERE / "browser", tmp_path / "browser")
+    run("npm", "install", "--ignore-scripts", cwd=visitor)
+    with page_of(project[1]) as page:
+        seen = json.loads(run("node", visitor / "visitor.mjs", chromium, page, one_port_server.url))
+    for protocol, content_type in (("Connect", "application/connect+json"), ("gRPC-Web", "application/grpc-web+proto")):
+        shown = seen[protocol]
+        assert shown["types"] == [content_type]
+        assert shown["stream"][-4:] == [*(f"chunk {chunk.strip()}" for chunk in CHUNKS), "status TASK_STATE_COMPLETED"]
+        assert (shown["question"][-1], shown["prompt"]) == ("status TASK_STATE_INPUT_REQUIRED which?", "which?")
+        assert shown["answer"][0] == shown["question"][0]  # It is the same task.
+        assert shown["answer"][-2:] == ["chunk <b>blue</b>", "status TASK_STATE_COMPLETED"]
+        assert shown["unfinished"][-1] == "status TASK_STATE_WORKING"
 
 
 def test_a_03_project_runs_and_imports_by_its_own_name(tmp_path, demo_server):
@@ -65,5 +106,6 @@ def test_a_generator_is_installed_once_despite_a_failure_and_a_race_and_then_wor
 
 
 @pytest.mark.parametrize("protocol", ["1.0", "0.3"])
-def test_the_official_javascript_sdk_calls_us_over_grpc(sdk_caller, demo_server, protocol):
-    assert json.loads(run("node", sdk_caller, demo_server.url, protocol)) == seen_by_an_sdk(protocol)
+def test_the_official_javascript_sdk_calls_us_over_grpc(sdk_caller, demo_server, one_port_server, protocol):
+    for server in (demo_server, one_port_server):
+        assert json.loads(run("node", sdk_caller, server.url, protocol)) == seen_by_an_sdk(protocol)

@@ -70,7 +70,7 @@ class RpcCall(SelfServing):
         timeout = exchange.headers.get("connect-timeout-ms")
         if timeout and _MILLISECONDS.fullmatch(timeout):
             call.deadline = time.monotonic() + int(timeout) / 1000
-        if exchange.path.endswith("Card"):
+        if exchange.path.endswith("Card"):  # Only a card says where the caller reached us.
             call.origin = exchange.origin
         allowance = Allowance(self._site.limits, call)
         try:
