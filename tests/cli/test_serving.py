@@ -152,7 +152,8 @@ def test_the_calls_in_the_banner_work(kind, demo_server, tmp_path):
 
 def test_a_misspelled_variable_gets_a_warning_and_a_strangers_none():
     variables = {"A2A_GRPC_LOGLEVEL": "debug", "A2A_GRPC_SERVICE_HOST": "x", "A2A_GRPC_PORT": "x"}
-    with Served("serve", "--demo", env=variables) as server:
+    # With few streams, no machine's limit on open files adds a warning of its own.
+    with Served("serve", "--demo", "--max-streams", "10", env=variables) as server:
         assert re.findall("WARNING (.*)", server.output) == [
             "A2A_GRPC_LOGLEVEL is not a server option; did you mean A2A_GRPC_LOG_LEVEL?"
         ]

@@ -145,6 +145,7 @@ async def test_a_sender_who_passes_its_window_while_it_is_being_authenticated_lo
         assert (await caller.frame()).error_code == Code.FLOW_CONTROL_ERROR
 
 
+@pytest.mark.slow
 async def test_a_slow_request_is_told_the_limit_and_slow_headers_lose_the_connection():
     async with one_port(demo, request_timeout=0.1) as server, peer(server) as caller:
         reflecting = caller.head("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
