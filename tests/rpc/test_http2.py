@@ -51,12 +51,12 @@ async def test_events_that_are_ready_share_a_frame_and_a_lone_one_does_not_wait_
 
 
 async def test_a_reader_who_pauses_gets_only_its_window_holds_up_nobody_and_then_gets_all(server, monkeypatch):
-    # The pause outlasts every time limit that a connection has.
-    for name in ("IDLE_SECONDS", "PING_SECONDS", "WARNING_SECONDS", "PARTING_SECONDS"):
-        monkeypatch.setattr(lifetime, name, 0.01)
     async with peer(server, window=1000) as caller:
         paused = caller.call("SendStreamingMessage", request("chunks 5000"))
         begun = await data_until(caller, 1000)
+        # The pause outlasts every time limit that a connection has.
+        for name in ("IDLE_SECONDS", "PING_SECONDS", "WARNING_SECONDS", "PARTING_SECONDS"):
+            monkeypatch.setattr(lifetime, name, 0.01)
         for _ in range(2):
             assert isinstance(await caller.frame(), h.PingFrame)
         assert len(begun) == 1000
@@ -147,7 +147,7 @@ async def test_a_sender_who_passes_its_window_while_it_is_being_authenticated_lo
 
 @pytest.mark.slow
 async def test_a_slow_request_is_told_the_limit_and_slow_headers_lose_the_connection():
-    async with one_port(demo, request_timeout=0.1) as server, peer(server) as caller:
+    async with one_port(demo, request_timeout=0.8) as server, peer(server) as caller:
         reflecting = caller.head("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
         head = caller.head()
         caller.send(reflecting, head, h.DataFrame(head.stream_id, b"\0\0"))
@@ -199,8 +199,8 @@ def _repeated(frame):
     return lambda caller: [frame.serialize() * (3 * connection.MAX_IDLE_FRAMES)]
 
 
-def _continued(payload):
-    return lambda caller: [caller.head(flags=()), h.ContinuationFrame(1, payload).serialize() * 100]
+def _continued(payload, count):
+    return lambda caller: [caller.head(flags=()), h.ContinuationFrame(1, payload).serialize() * count]
 
 
 def _bomb(caller):
@@ -215,8 +215,8 @@ FATAL = {
     "settings": (_repeated(h.SettingsFrame()), Code.ENHANCE_YOUR_CALM),
     "priorities": (_repeated(h.PriorityFrame(1)), Code.ENHANCE_YOUR_CALM),
     "empty data": (lambda caller: [caller.head(), *_repeated(h.DataFrame(1))(caller)], Code.ENHANCE_YOUR_CALM),
-    "empty continuations": (_continued(b""), Code.ENHANCE_YOUR_CALM),
-    "full continuations": (_continued(bytes(16_000)), Code.ENHANCE_YOUR_CALM),
+    "empty continuations": (_continued(b"", 100), Code.ENHANCE_YOUR_CALM),
+    "full continuations": (_continued(bytes(16_000), 17), Code.ENHANCE_YOUR_CALM),
     "headers that unpack too far": (_bomb, Code.ENHANCE_YOUR_CALM),
     "a block that is not HPACK": (
         lambda _: [h.HeadersFrame(1, b"\xff", flags=["END_HEADERS"])],

@@ -202,8 +202,9 @@ async def test_a_direct_reply_is_a_bare_message_for_older_callers(method):
     assert len(reply.events) <= 1
 
 
-async def test_the_current_client_finds_grpc_on_one_port(connect):
+async def test_the_current_and_the_03_client_find_grpc_on_one_port(connect):
     async with one_port(demo, webhook_allow=["127.0.0.1"]) as server:
         await test_the_current_client_completes_continues_reads_and_lists(server, connect, "GRPC")
         await test_the_current_client_streams_watches_and_cancels(server, connect, "GRPC")
         await test_the_current_client_keeps_webhooks_and_knows_our_errors(server, connect, "GRPC")
+        await test_an_older_client_completes_streams_continues_and_cancels(server, "sdk03", "GRPC")

@@ -20,6 +20,7 @@ class Peer:
         self._encoder = hpack.Encoder()
         self._decoder = hpack.Decoder()
         self._last_stream = -1
+        self.unread = []
 
     def send(self, *frames):
         self.writer.write(b"".join(frame if isinstance(frame, bytes) else frame.serialize() for frame in frames))
@@ -40,6 +41,8 @@ class Peer:
 
     async def frame(self):
         """The next one, or None when the server has closed. HEADERS have `fields`."""
+        if self.unread:
+            return self.unread.pop(0)
         try:
             async with asyncio.timeout(30):
                 frame, size = h.Frame.parse_frame_header(memoryview(await self.reader.readexactly(9)))
@@ -83,7 +86,8 @@ async def peer(server, window=FIRST_WINDOW):
     settings = h.SettingsFrame(settings={h.SettingsFrame.INITIAL_WINDOW_SIZE: window})
     caller.send(PREFACE, settings, h.WindowUpdateFrame(0, WIDE_OPEN - FIRST_WINDOW))
     try:
-        await caller.until_pong()
+        greeting = (h.SettingsFrame, h.WindowUpdateFrame)
+        caller.unread = [frame for frame in await caller.until_pong() if not isinstance(frame, greeting)]
         yield caller
     finally:
         caller.writer.transport.abort()

@@ -114,7 +114,8 @@ class Stream:
     async def receive(self) -> Scope:
         while not self.closed:
             if self._refusal:
-                refusal, self._refusal = self._refusal, None
+                refusal = self._refusal
+                self._refusal = None
                 raise refusal
             if self._body or (self.request_ended and not self._read_all):
                 return self._read()
