@@ -250,6 +250,12 @@ async def test_a_malformed_request_loses_only_its_stream(server, field):
         assert (await caller.reply(caller.call("GetTask", NO_TASK)))[1]["grpc-status"] == "5"
 
 
+async def test_a_body_that_passes_its_stated_length_is_stopped_there(server):
+    async with peer(server) as caller:
+        caller.send(caller.head(extra=[("content-length", "1")]), h.DataFrame(1, b"\0\0"))
+        assert (await caller.frame()).error_code == Code.PROTOCOL_ERROR
+
+
 @pytest.mark.parametrize(("limit", "value", "taken"), [("MAX_ARRIVING", 3, 3), ("MAX_HELD", 7000, 2)])
 async def test_streams_past_what_a_connection_may_hold_are_refused_until_others_end(
     server, monkeypatch, limit, value, taken

@@ -79,6 +79,9 @@ class Stream:
             raise StreamFault(Code.STREAM_CLOSED)
         if padded_size > self._window:
             raise StreamFault(Code.FLOW_CONTROL_ERROR)
+        declared = self._head.content_length
+        if declared is not None and self._received + len(data) > declared:
+            raise StreamFault(Code.PROTOCOL_ERROR)
         self._window -= len(data)
         if padded_size > len(data):
             self._host.outflow.put(f.window_update(self.id, padded_size - len(data)))
