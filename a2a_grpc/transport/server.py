@@ -13,7 +13,8 @@ from a2a_grpc.transport.arrivals import Arrivals
 from a2a_grpc.transport.grpcio_wire import Port, handler_for
 from a2a_grpc.transport.methods import Methods
 
-_LONGEST_MILLISECONDS = 2**31 - 1
+_LARGEST_OPTION = 2**31 - 1
+_LEAST_PATIENCE = 30
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.enable_channelz", 0),  # Its counters cost every call, and we do not serve them.
@@ -47,8 +48,11 @@ class GrpcServer:
     def __init__(self, methods: Methods, limits: Limits, max_connection_age: float | None = None) -> None:
         self._port = Port(arrivals=Arrivals(limits), budget=limits.budget)
         options = [*_OPTIONS, ("grpc.max_receive_message_length", limits.max_message_size)]
+        # A call that waits this many seconds for the event loop is canceled.
+        patience = min(max(math.ceil(limits.request_timeout), _LEAST_PATIENCE), _LARGEST_OPTION)
+        options.append(("grpc.server_max_unrequested_time_in_server", patience))
         if max_connection_age:
-            milliseconds = min(math.ceil(max_connection_age * 1000), _LONGEST_MILLISECONDS)
+            milliseconds = min(math.ceil(max_connection_age * 1000), _LARGEST_OPTION)
             options.append(("grpc.max_connection_age_ms", milliseconds))
         self._server = grpc.aio.server(handlers=[_Router(methods, self._port)], options=options)
 

@@ -246,7 +246,7 @@ async def test_the_python_client_is_not_held_up_by_streams_that_it_has_yet_to_re
 
 
 @pytest.mark.parametrize("store", [None, "memory"])
-@pytest.mark.parametrize("dialect", ["grpc"])
+@pytest.mark.parametrize("dialect", ["grpc", "1.0"])
 async def test_refused_failed_and_abandoned_calls_need_no_garbage_collector_to_free_their_requests(dialect, store):
     async def behave(params):
         text = params["message"]["parts"][0]["text"]

@@ -12,6 +12,7 @@ from a2a_grpc.budget import SMALL
 from a2a_grpc.transport.handler import OWED
 from a2a_grpc.values import FieldError
 from a2a_grpc_bridge.dialects.errors_down import error_headers
+from a2a_grpc_bridge.remote.tracebacks import without_frames
 from a2a_grpc_bridge.server import bindings
 from a2a_grpc_bridge.server.allowance import Allowance
 from a2a_grpc_bridge.server.binding import Binding, SelfServing, Site, call_of
@@ -90,7 +91,7 @@ class HttpApp:
             if not exchange.started:
                 await exchange.respond(499, b"", b"")
         except e.A2AError as error:
-            await self._fail(exchange, binding, error)
+            await self._fail(exchange, binding, without_frames(error))
         except Exception:
             logger.exception("a request failed")
             await self._fail(exchange, binding, e.InternalError("the server failed; its log has the details"))
