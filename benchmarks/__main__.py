@@ -12,28 +12,29 @@ import uvloop
 
 from benchmarks.calls import BenchmarkError, expect
 from benchmarks.load import Plan
-from benchmarks.report import Page, Target, machine, table, target_table
+from benchmarks.report import Page, machine, target_row, target_table
 from benchmarks.sections import SECTIONS
+from benchmarks.targets import Target
 from tests.support.processes import ROOT
 
-QUICK = Plan(rounds=1, seconds=0.005, shrink=200)
+QUICK = Plan(rounds=1, seconds=0.005, shrink=200, builds=False)
 
 
 async def measure(names: list[str], plan: Plan, page: Page | None) -> None:
     expect(shutil.which("h2load"), "h2load is not installed; on Debian it is in nghttp2-client")
     if page and set(names) == set(SECTIONS):
         page.put("machine", machine())
-    targets: dict[Target, float] = {}
+    targets: dict[Target, float | None] = {}
     for name in names:
         print(f"## {name}: {SECTIONS[name].__doc__}\n", flush=True)
         began = time.monotonic()
         figures = await SECTIONS[name](plan)
-        print(f"{table(figures.header, figures.rows)}\n\n({time.monotonic() - began:.0f} s)\n", flush=True)
+        print(f"{figures.text()}\n\n({time.monotonic() - began:.0f} s)\n", flush=True)
         targets |= figures.targets
         if page:
             page.record(name, figures)
     if targets:
-        print(target_table(target.row(targets[target]) for target in Target if target in targets))
+        print(target_table(target_row(target, targets[target]) for target in Target if target in targets))
 
 
 def main() -> None:

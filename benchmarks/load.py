@@ -22,6 +22,7 @@ from benchmarks.servers import Server
 GRPC, JSONRPC = "gRPC", "JSON-RPC"
 JSON_HEADERS = {"content-type": "application/json", "a2a-version": "1.0"}
 AT_ONCE = 32
+GRPC_CONNECTIONS = 4
 Name = TypeVar("Name")
 
 
@@ -34,6 +35,8 @@ class Plan:
     """What each server gets in a round."""
     shrink: int = 1
     """Divides every count."""
+    builds: bool = True
+    """Whether to build a compiled peer that is not in the cache."""
 
     def count(self, full: int) -> int:
         return max(full // self.shrink, 2)
@@ -88,7 +91,12 @@ class Load:
         at_once = min(self.at_once, calls)
         if self.transport == GRPC:
             headers = {"content-type": "application/grpc", "te": "trailers", "a2a-version": "1.0"}
-            target = [f"-m{at_once}", f"http://{self.server.grpc}/{SERVICE}/{self.operation.name}"]
+            connections = min(GRPC_CONNECTIONS, at_once)
+            target = [
+                f"-c{connections}",
+                f"-m{at_once // connections}",
+                f"http://{self.server.grpc}/{SERVICE}/{self.operation.name}",
+            ]
         else:
             headers, target = JSON_HEADERS, ["--h1", f"-c{at_once}", f"{self.server.url}/"]
         with tempfile.TemporaryDirectory() as folder:

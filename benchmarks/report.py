@@ -5,43 +5,15 @@ import platform
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.calls import expect
-from benchmarks.chart import draw
+from benchmarks.chart import Bar, draw
+from benchmarks.targets import Target
 
 Row = Sequence[str | float]
-CHEAPER = "x cheaper"
-
-
-class Target(Enum):
-    """A label, a bound and a unit. What is cheaper must reach its bound; the rest must stay within it."""
-
-    GRPC = "gRPC SendMessage in memory, against the SDK", 5, CHEAPER
-    JSONRPC = "JSON-RPC SendMessage in memory, against the SDK", 8, CHEAPER
-    DURABLE = "gRPC SendMessage on SQLite, against the SDK in memory", 2.5, CHEAPER
-    SQLITE = "gRPC SendMessage, both on SQLite", 20, CHEAPER
-    BRIDGED_CALL = "A bridged call, against a bridge on the SDK", 2.5, CHEAPER
-    BRIDGED_EVENT = "A bridged event, against a bridge on the SDK", 2, CHEAPER
-    EVENT_MEMORY = "A streamed event in memory, against the floor", 2, "x"
-    EVENT_SQLITE = "A streamed event on SQLite, against the floor", 2, "x"
-    LONG_MEMORY = "An event in a stream of 50,000, against one of 500: memory", 1.2, "x"
-    LONG_SQLITE = "An event in a stream of 50,000, against one of 500: SQLite", 1.2, "x"
-    LONG_POSTGRES = "An event in a stream of 50,000, against one of 500: PostgreSQL", 1.2, "x"
-    IDLE_MEMORY = "Memory for an idle gRPC stream, with 10,000 open", 40, " KiB"
-    IDLE_CPU = "CPU for 10,000 idle gRPC streams", 1, "% of a core"
-
-    def row(self, measured: float) -> Row:
-        label, bound, unit = self.value
-        side, met = ("at least", measured >= bound) if unit == CHEAPER else ("at most", measured <= bound)
-        return (
-            label,
-            f"{number(measured)}{unit}",
-            f"{side} {bound}{unit.removesuffix(' cheaper')}",
-            "yes" if met else "no",
-        )
+NOT_MEASURED = "not measured"
 
 
 @dataclass
@@ -50,7 +22,12 @@ class Figures:
 
     header: Row
     rows: Sequence[Row]
-    targets: Mapping[Target, float] = field(default_factory=dict)
+    targets: Mapping[Target, float | None] = field(default_factory=dict)
+    """None for one that needs a peer which is missing."""
+    note: str = ""
+
+    def text(self) -> str:
+        return f"{table(self.header, self.rows)}\n\n{self.note}".rstrip()
 
 
 def number(value: float) -> str:
@@ -64,6 +41,31 @@ def table(header: Row, rows: Iterable[Row]) -> str:
     first, *widths = (max(3, *map(len, column)) for column in zip(*cells, strict=True))
     cells.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
     return "\n".join(f"| {' | '.join([row[0].ljust(first), *map(str.rjust, row[1:], widths)])} |" for row in cells)
+
+
+def target_row(target: Target, measured: float | None) -> Row:
+    bound = target.value
+    if bound.unit:
+        goal = f"at most {bound.most:g}{bound.unit}"
+    elif bound.most == 1:
+        goal = "cheaper"
+    elif bound.most < 1:
+        goal = f"at least {1 / bound.most:g}x cheaper"
+    else:
+        goal = f"at most {bound.most:g}x dearer"
+    if measured is None:
+        return bound.label, NOT_MEASURED, goal, ""
+    found = f"{number(measured)}{bound.unit}" if bound.unit else _share_in_words(measured)
+    return bound.label, found, goal, "yes" if measured <= bound.most else "no"
+
+
+def _share_in_words(share: float) -> str:
+    return f"{number(1 / share)}x cheaper" if share < 1 else f"{number(share)}x dearer"
+
+
+def _share_of(words: str) -> float:
+    times, _, side = words.replace(",", "").partition("x ")
+    return 1 / float(times) if side == "cheaper" else float(times)
 
 
 def target_table(rows: Iterable[Row]) -> str:
@@ -98,19 +100,19 @@ class Page:
 
     def record(self, name: str, figures: Figures) -> None:
         elsewhere = "" if self._find("machine")[1].strip() == machine() else f"\n\n{machine()}"
-        self.put(name, table(figures.header, figures.rows) + elsewhere)
+        self.put(name, figures.text() + elsewhere)
         if not figures.targets:
             return
         lines = self._find("targets")[1].strip().splitlines()[2:]
         rows: list[Row] = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-        rows += [target.row(measured) for target, measured in figures.targets.items()]
+        rows += [target_row(target, measured) for target, measured in figures.targets.items()]
         latest = {row[0]: row for row in rows}
-        known = {target: latest[target.value[0]] for target in Target if target.value[0] in latest}
+        known = {target: latest[target.value.label] for target in Target if target.value.label in latest}
         self.put("targets", target_table(known.values()))
         bars = [
-            (str(label), float(str(measured).removesuffix(CHEAPER).replace(",", "")), target.value[1])
-            for target, (label, measured, *_) in known.items()
-            if target.value[2] == CHEAPER
+            Bar(str(label), str(found), _share_of(str(found)), target.value.most, met == "yes")
+            for target, (label, found, _, met) in known.items()
+            if not target.value.unit and found != NOT_MEASURED
         ]
         if bars:
             self._path.with_suffix(".svg").write_text(draw(bars))

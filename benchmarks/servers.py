@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -12,33 +12,63 @@ import grpc
 
 from a2a_grpc.service import AnyOperation
 from benchmarks.calls import SERVICE
+from benchmarks.compiled import GO_PEER, RUST_PEER
 from tests.support.processes import ANY_PORTS, BIN, ROOT, Process
 
 Command = Sequence[object]
 CLI = BIN / "a2a-grpc"
+ONE_PORT = ("--http2", "--grpc", "off", "--http", "127.0.0.1:0")
 
 
-def ours(store: str | None = None) -> Command:
+def ours(store: str | None = None, ports: Command = ANY_PORTS) -> Command:
     """With no store named, this is the shipped one: a SQLite file in the working directory."""
-    return CLI, "serve", "--demo", *ANY_PORTS, *(("--store", store) if store else ())
+    return CLI, "serve", "--demo", *ports, *(("--store", store) if store else ())
 
 
 def peer(name: str, *arguments: str) -> Command:
     return sys.executable, "-m", f"benchmarks.peers.{name}", *arguments
 
 
-MEMORY, SQLITE = "a2a-grpc, memory", "a2a-grpc, SQLite"
-SDK, SDK_SQLITE, LEGACY = "SDK, memory", "SDK, SQLite", "SDK's legacy handler, memory"
+MEMORY = "a2a-grpc, memory"
+SQLITE = "a2a-grpc, SQLite"
+HTTP2_MEMORY = "a2a-grpc --http2, memory"
+HTTP2_SQLITE = "a2a-grpc --http2, SQLite"
+SDK = "Python SDK, memory"
+SDK_SQLITE = "Python SDK, SQLite"
+LEGACY = "Its legacy handler, memory"
+LEGACY_SQLITE = "Its legacy handler, SQLite"
+GO = "Go SDK, memory"
+RUST = "Rust SDK, memory"
 FLOOR = "Floor"
-COMMANDS = {
+HTTP2_FLOOR = "Floor of --http2"
+COMPILED = {GO: GO_PEER, RUST: RUST_PEER}
+COMMANDS: dict[str, Command] = {
+    HTTP2_MEMORY: ours("memory", ONE_PORT),
+    HTTP2_SQLITE: ours(None, ONE_PORT),
     MEMORY: ours("memory"),
     SQLITE: ours(),
     SDK: peer("sdk_server", "default", "memory"),
     SDK_SQLITE: peer("sdk_server", "default", "sqlite"),
     LEGACY: peer("sdk_server", "legacy", "memory"),
-    "SDK's legacy handler, SQLite": peer("sdk_server", "legacy", "sqlite"),
+    LEGACY_SQLITE: peer("sdk_server", "legacy", "sqlite"),
+    GO: (GO_PEER.program,),
+    RUST: (RUST_PEER.program,),
     FLOOR: peer("floor"),
+    HTTP2_FLOOR: peer("floor_http2"),
 }
+
+
+def available(names: Iterable[str], may_build: bool) -> tuple[list[str], str]:
+    """The servers that can run here, and a note on the rest."""
+    found = []
+    notes = []
+    for name in names:
+        reason = COMPILED[name].why_missing(may_build) if name in COMPILED else None
+        if reason:
+            notes.append(f'"{name}" is left out: {reason}.')
+        else:
+            found.append(name)
+    return found, " ".join(notes)
 
 
 class Server:

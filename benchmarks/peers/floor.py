@@ -81,12 +81,17 @@ async def idle_stream(receive: Any, send: Any) -> None:
     IDLE.remove(send)
 
 
-async def asgi(scope: Any, receive: Any, send: Any) -> None:
-    body, more = b"", True
-    while more:
+async def read_body(receive: Any) -> bytes:
+    body = b""
+    while True:
         piece = await receive()
-        body, more = body + piece.get("body", b""), piece.get("more_body", False)
-    request = orjson.loads(body)
+        body += piece.get("body", b"")
+        if not piece.get("more_body"):
+            return body
+
+
+async def asgi(scope: Any, receive: Any, send: Any) -> None:
+    request = orjson.loads(await read_body(receive))
     if request["method"] == "SendStreamingMessage":
         await idle_stream(receive, send)
         return

@@ -4,14 +4,16 @@ import asyncio
 import random
 import statistics
 import time
+from itertools import product
 
 import aiohttp
 from google.protobuf.json_format import ParseDict
 
 from a2a_grpc import types as t
-from benchmarks.load import GRPC, JSONRPC, Load, Plan, cpu, echo
+from benchmarks.load import GRPC, JSONRPC, Load, Plan, cpu, echo, latency, ratio, take_turns
 from benchmarks.report import Figures, Row
-from benchmarks.servers import SDK, SQLITE, named
+from benchmarks.servers import HTTP2_SQLITE, SDK, SQLITE, named
+from benchmarks.targets import Target
 
 
 def _records(count: int) -> t.Part:
@@ -43,21 +45,25 @@ async def _longest_wait(load: Load) -> float:
 
 async def payloads(plan: Plan) -> Figures:
     """Echoing a large part"""
+    file = "10 MB file"
     parts = {
         "100 KB of data": _records(plan.count(1000)),
-        "10 MB file": t.Part(raw=random.Random(0).randbytes(plan.count(10_000_000))),
+        file: t.Part(raw=random.Random(0).randbytes(plan.count(10_000_000))),
     }
+    ways = {GRPC: (HTTP2_SQLITE, SQLITE, SDK), JSONRPC: (SQLITE, SDK)}
     rows: list[Row] = []
-    async with named(SQLITE, SDK) as servers:
-        for label, part in parts.items():
-            for way in GRPC, JSONRPC:
-                loads = {name: await echo(server, way, 1, part) for name, server in servers.items()}
-                rounds = [
-                    {name: (await load.run(1), await _longest_wait(load)) for name, load in loads.items()}
-                    for _ in range(min(plan.rounds, 3))
-                ]
-                for name in loads:
-                    samples, waits = zip(*(each[name] for each in rounds), strict=True)
-                    taken = statistics.median(sample.latencies[0] for sample in samples)
-                    rows.append((label, way, name, cpu(samples) * 1e3, taken * 1e3, statistics.median(waits) * 1e3))
-    return Figures(("Part", "Transport", "Server", "CPU, ms", "Call, ms", "Event loop held, ms"), rows)
+    got = {}
+    async with named(*ways[GRPC]) as servers:
+        for (label, part), (way, names) in product(parts.items(), ways.items()):
+            loads = {name: await echo(servers[name], way, 1, part) for name in names}
+            samples = await take_turns(loads, dict.fromkeys(names, 1), plan.rounds)
+            got[label, way] = samples
+            for name, load in loads.items():
+                waits = [await _longest_wait(load) for _ in range(min(plan.rounds, 3))]
+                taken, _ = latency(samples[name])
+                rows.append((label, way, name, cpu(samples[name]) * 1e3, taken, statistics.median(waits) * 1e3))
+    return Figures(
+        ("Part", "Transport", "Server", "CPU, ms", "Call, ms", "Event loop held, ms"),
+        rows,
+        {Target.FILE: ratio(got[file, GRPC][SQLITE], got[file, GRPC][SDK])},
+    )

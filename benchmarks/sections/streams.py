@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 
@@ -11,8 +11,9 @@ from a2a_grpc import types as t
 from a2a_grpc.service import SEND, STREAM, SUBSCRIBE
 from benchmarks.calls import check_chunks, expect, message
 from benchmarks.load import AT_ONCE, GRPC, JSON_HEADERS, JSONRPC, Plan, echo, json_body
-from benchmarks.report import Figures, Row, Target
-from benchmarks.servers import COMMANDS, FLOOR, SDK, SQLITE, Server, started
+from benchmarks.report import Figures, Row
+from benchmarks.servers import COMMANDS, FLOOR, HTTP2_SQLITE, SDK, SQLITE, Server, started
+from benchmarks.targets import Target
 
 IsOpen = Callable[[], bool]
 
@@ -36,8 +37,14 @@ async def _many(count: int, begin: Callable[..., Awaitable[Any]], *arguments: An
     return opened
 
 
-async def _idle_cost(name: str, way: str, count: int, plan: Plan) -> tuple[float, float]:
-    """KiB for each stream, and the percentage of a core for all of them."""
+class _IdleCost(NamedTuple):
+    kib: float
+    """For each stream."""
+    percent: float
+    """Of a core, for all of them."""
+
+
+async def _idle_cost(name: str, way: str, count: int, plan: Plan) -> _IdleCost:
     async with (
         started(COMMANDS[name]) as (server,),
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()) as session,
@@ -51,18 +58,29 @@ async def _idle_cost(name: str, way: str, count: int, plan: Plan) -> tuple[float
         await asyncio.sleep(window)
         share = (server.cpu() - used) / window * 100
         expect(all(is_open() for is_open in streams), "some idle streams were closed")
-    return size, share
+    return _IdleCost(size, share)
 
 
 async def idle(plan: Plan) -> Figures:
     """Streams on tasks that work in silence"""
-    many, fewer = plan.count(10_000), plan.count(2000)
-    cases = [(name, way, many) for name in (SQLITE, FLOOR) for way in (GRPC, JSONRPC)] + [(SDK, GRPC, fewer)]
-    costs = [await _idle_cost(*case, plan) for case in cases]
+    many = plan.count(10_000)
+    counts = {
+        (HTTP2_SQLITE, GRPC): many,
+        (SQLITE, GRPC): many,
+        (FLOOR, GRPC): many,
+        (SDK, GRPC): plan.count(2000),
+        (SQLITE, JSONRPC): many,
+        (FLOOR, JSONRPC): many,
+    }
+    costs = {case: await _idle_cost(*case, count, plan) for case, count in counts.items()}
     return Figures(
         ("Server", "Transport", "Streams", "KiB for each", "% of a core in all"),
-        [(*case, *cost) for case, cost in zip(cases, costs, strict=True)],
-        {Target.IDLE_MEMORY: costs[0][0], Target.IDLE_CPU: costs[0][1]},
+        [(*case, counts[case], *cost) for case, cost in costs.items()],
+        {
+            Target.IDLE_MEMORY: costs[SQLITE, GRPC].kib,
+            Target.IDLE_CPU: costs[SQLITE, GRPC].percent,
+            Target.IDLE_SSE: costs[SQLITE, JSONRPC].percent / costs[FLOOR, JSONRPC].percent,
+        },
     )
 
 

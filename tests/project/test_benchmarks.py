@@ -13,8 +13,8 @@ import pytest
 from a2a_grpc import types as t
 from benchmarks import load, servers
 from benchmarks.calls import BenchmarkError, check_chunks, chunk
-from benchmarks.report import Target
 from benchmarks.sections import SECTIONS
+from benchmarks.targets import Target
 from tests.support.docs import commands
 from tests.support.processes import ROOT, need
 
@@ -40,9 +40,9 @@ def test_a_quick_run_fills_every_table_and_draws_the_chart(tmp_path):
     found = figures(page)
     assert {name for name, text in found.items() if re.search(r"\d", text)} == {"targets", "machine", *SECTIONS}
     for target in Target:
-        assert target.value[0] in found["targets"]
-        assert target.value[0] in run.stdout
-    assert Target.GRPC.value[0] in ElementTree.parse(page.with_suffix(".svg")).getroot().itertext()
+        assert target.value.label in found["targets"]
+        assert target.value.label in run.stdout
+    assert Target.GRPC.value.label in ElementTree.parse(page.with_suffix(".svg")).getroot().itertext()
 
 
 @pytest.mark.timeout(300)
