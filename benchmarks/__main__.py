@@ -6,6 +6,7 @@ import resource
 import shutil
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import uvloop
@@ -14,6 +15,7 @@ from benchmarks.calls import BenchmarkError, expect
 from benchmarks.load import Plan
 from benchmarks.report import Page, machine, target_row, target_table
 from benchmarks.sections import SECTIONS
+from benchmarks.servers import keeping
 from benchmarks.targets import Target
 from tests.support.processes import ROOT
 
@@ -25,14 +27,15 @@ async def measure(names: list[str], plan: Plan, page: Page | None) -> None:
     if page and set(names) == set(SECTIONS):
         page.put("machine", machine())
     targets: dict[Target, float | None] = {}
-    for name in names:
-        print(f"## {name}: {SECTIONS[name].__doc__}\n", flush=True)
-        began = time.monotonic()
-        figures = await SECTIONS[name](plan)
-        print(f"{figures.text()}\n\n({time.monotonic() - began:.0f} s)\n", flush=True)
-        targets |= figures.targets
-        if page:
-            page.record(name, figures)
+    async with keeping() if plan is QUICK else nullcontext():
+        for name in names:
+            print(f"## {name}: {SECTIONS[name].__doc__}\n", flush=True)
+            began = time.monotonic()
+            figures = await SECTIONS[name](plan)
+            print(f"{figures.text()}\n\n({time.monotonic() - began:.0f} s)\n", flush=True)
+            targets |= figures.targets
+            if page:
+                page.record(name, figures)
     if targets:
         print(target_table(target_row(target, targets[target]) for target in Target if target in targets))
 

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +109,23 @@ async def started(*commands: Command) -> AsyncIterator[list[Server]]:
         yield servers
 
 
+_KEPT: ContextVar[tuple[AsyncExitStack, dict[str, Server]] | None] = ContextVar("kept", default=None)
+
+
+@asynccontextmanager
+async def keeping() -> AsyncIterator[None]:
+    """Within this, `named` starts each server only once. That spoils figures, and saves most of a quick run's time."""
+    async with AsyncExitStack() as stack:
+        token = _KEPT.set((stack, {}))
+        stack.callback(_KEPT.reset, token)
+        yield
+
+
 @asynccontextmanager
 async def named(*names: str) -> AsyncIterator[dict[str, Server]]:
-    async with started(*(COMMANDS[name] for name in names)) as servers:
-        yield dict(zip(names, servers, strict=True))
+    async with AsyncExitStack() as own:
+        stack, running = _KEPT.get() or (own, {})
+        missing = [name for name in names if name not in running]
+        servers = await stack.enter_async_context(started(*(COMMANDS[name] for name in missing)))
+        running.update(zip(missing, servers, strict=True))
+        yield {name: running[name] for name in names}

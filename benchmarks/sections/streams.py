@@ -12,22 +12,25 @@ from a2a_grpc.service import SEND, STREAM, SUBSCRIBE
 from benchmarks.calls import check_chunks, expect, message
 from benchmarks.load import AT_ONCE, GRPC, JSON_HEADERS, JSONRPC, Plan, echo, json_body
 from benchmarks.report import Figures, Row
-from benchmarks.servers import COMMANDS, FLOOR, HTTP2_SQLITE, SDK, SQLITE, Server, started
+from benchmarks.servers import FLOOR, HTTP2_SQLITE, SDK, SQLITE, Server, named
 from benchmarks.targets import Target
 
-IsOpen = Callable[[], bool]
+
+class _Open(NamedTuple):
+    is_open: Callable[[], bool]
+    close: Callable[[], object]
 
 
-async def _grpc_stream(server: Server, _: aiohttp.ClientSession) -> IsOpen:
+async def _grpc_stream(server: Server, _: aiohttp.ClientSession) -> _Open:
     call = server.call(STREAM, message("slow"))
     expect((await call.read()).HasField("task"), "the stream did not begin with a task")
-    return lambda: not call.done()
+    return _Open(lambda: not call.done(), call.cancel)
 
 
-async def _sse_stream(server: Server, session: aiohttp.ClientSession) -> IsOpen:
+async def _sse_stream(server: Server, session: aiohttp.ClientSession) -> _Open:
     response = await session.post(server.url, data=json_body(STREAM, message("slow")), headers=JSON_HEADERS)
     expect(b'"task"' in await response.content.readuntil(b"\n\n"), "the stream did not begin with a task")
-    return lambda: not response.closed
+    return _Open(lambda: not response.closed, response.close)
 
 
 async def _many(count: int, begin: Callable[..., Awaitable[Any]], *arguments: Any) -> list[Any]:
@@ -46,9 +49,10 @@ class _IdleCost(NamedTuple):
 
 async def _idle_cost(name: str, way: str, count: int, plan: Plan) -> _IdleCost:
     async with (
-        started(COMMANDS[name]) as (server,),
+        named(name) as servers,
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()) as session,
     ):
+        server = servers[name]
         await (await echo(server, way)).run(AT_ONCE)
         before = server.kib()
         streams = await _many(count, _grpc_stream if way == GRPC else _sse_stream, server, session)
@@ -57,7 +61,9 @@ async def _idle_cost(name: str, way: str, count: int, plan: Plan) -> _IdleCost:
         window, used = 30 * plan.seconds, server.cpu()
         await asyncio.sleep(window)
         share = (server.cpu() - used) / window * 100
-        expect(all(is_open() for is_open in streams), "some idle streams were closed")
+        expect(all(stream.is_open() for stream in streams), "some idle streams were closed")
+        for stream in streams:
+            stream.close()
     return _IdleCost(size, share)
 
 
@@ -102,7 +108,8 @@ async def readers(plan: Plan) -> Figures:
     """Many readers of one task"""
     count = 50
     rows: list[Row] = []
-    async with started(COMMANDS[SQLITE]) as (server,):
+    async with named(SQLITE) as servers:
+        server = servers[SQLITE]
         for audience in map(plan.count, (10, 100, 1000)):
             task = (await server.call(SEND, message("ask"))).task
             calls = await _many(audience, subscribe, server, task.id)
