@@ -107,7 +107,8 @@ async def bridge(plan: Plan) -> Figures:
     grpcio = "a2a-grpc bridge"
     sdk = "Bridge on the Python SDK"
     async with (
-        started(ours("memory")) as (agent,),
+        # A bridge takes the first interface on the card, which would be gRPC if the agent served it.
+        started(ours("memory", ("--grpc", "off", "--http", "127.0.0.1:0"))) as (agent,),
         started(
             (s.CLI, "bridge", agent.url, *s.ONE_PORT),
             (s.CLI, "bridge", agent.url, *ANY_PORTS),
