@@ -4,9 +4,9 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -24,6 +24,8 @@ LOCK_PATIENCE = 10.0
 """Seconds for which another program's lock is waited out."""
 _BRIEF_WAIT = 0.2
 _GROUP_SIZE = MIB
+_KEPT_SIZE = 24 * MIB
+"""Up to this size, a write's pages stay in memory until its commit. There is one write at a time."""
 _ROW_SIZE = 300
 """What any write counts for, beyond its data."""
 _SMALL = 64 * 1024
@@ -159,10 +161,21 @@ class Writer:
                 raise OSError("the disk is too full for so large a write")
         self._disk.limit_growth(self._db)
         try:
-            return self._transact([job])
+            with self._pages_kept() if job.size <= _KEPT_SIZE else nullcontext():
+                return self._transact([job])
         except sqlite3.Error:
             self._checkpoint("TRUNCATE")  # What was rolled back is still in the log.
             raise
+
+    @contextmanager
+    def _pages_kept(self) -> Iterator[None]:
+        """Otherwise a large value's pages go to the log as zeros, come back to be filled, and are written again."""
+        self._db.execute("PRAGMA cache_spill = OFF")
+        try:
+            yield
+        finally:
+            with suppress(sqlite3.Error):  # The commit stands, whatever happens here.
+                self._db.execute("PRAGMA cache_spill = ON")
 
     def _free_room(self, job: _Job) -> list[object]:
         try:
