@@ -80,8 +80,10 @@ def _send(request: t.SendMessageRequest, limits: Limits) -> None:
         raise _invalid("message", "is required")
     message = request.message
     _id(message.message_id, "message.messageId")
-    _id(message.task_id, "message.taskId", required=False)
-    _id(message.context_id, "message.contextId", required=False)
+    if message.task_id:
+        _id(message.task_id, "message.taskId")
+    if message.context_id:
+        _id(message.context_id, "message.contextId")
     if message.role not in (t.ROLE_USER, t.ROLE_AGENT):
         raise _invalid("message.role", "is required; a caller's is ROLE_USER")
     parts = message.parts

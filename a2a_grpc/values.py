@@ -7,6 +7,7 @@ import math
 import os
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Self
 
 from google.protobuf.struct_pb2 import Struct, Value
@@ -41,19 +42,32 @@ class FieldError(ValueError):
 
 # Drawn in bulk, because each call to the system hands the interpreter over to gRPC's thread and back.
 _random: list[str] = []
+_IDS_AT_ONCE = 256
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_random.clear)
+
+
+def _id_endings() -> list[str]:
+    """The random parts of many UUIDs, as in `7xxx-axxx-xxxxxxxxxxxx`."""
+    text = bytearray(os.urandom(11 * _IDS_AT_ONCE).hex(" ", 11), "ascii")
+    for place, fixed in ((0, b"7"), (4, b"-"), (5, b"a"), (9, b"-")):
+        text[place::23] = fixed * _IDS_AT_ONCE
+    return text.decode().split()
+
+
+@lru_cache(maxsize=1)
+def _id_beginning(milliseconds: int) -> str:
+    return f"{milliseconds >> 16:08x}-{milliseconds & 0xFFFF:04x}-"
 
 
 def new_id() -> str:
     """A version 7 UUID. Ids that rise with time keep a store's indexes cheap to append to."""
     try:
-        rest = _random.pop()
+        ending = _random.pop()
     except IndexError:
-        rest, *others = os.urandom(9 * 256).hex(" ", 9).split()
+        ending, *others = _id_endings()
         _random.extend(others)
-    now = f"{time.time_ns() // 1_000_000:012x}"
-    return f"{now[:8]}-{now[8:]}-7{rest[:3]}-a{rest[3:6]}-{rest[6:]}"
+    return _id_beginning(time.time_ns() // 1_000_000) + ending
 
 
 def digest(*items: str | bytes) -> str:

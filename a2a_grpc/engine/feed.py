@@ -11,6 +11,8 @@ from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import State
 
 _EVENTS_IN_A_ROW = 256
+_NO_TASK = Fold(t.Task())
+"""Stands in until a feed's first event, and is never changed."""
 
 
 class Feed:
@@ -21,7 +23,7 @@ class Feed:
     """
 
     def __init__(self) -> None:
-        self.fold = Fold(t.Task())
+        self.fold = _NO_TASK
         self.events: list[bytes] = []
         """The latest events, ending at `version`. A large new task keeps visible ones only while it has readers."""
         self.version = 0
@@ -39,12 +41,14 @@ class Feed:
         """The large event that was read last, and its version."""
 
     def add(self, event: t.StreamResponse, data: bytes) -> None:
+        if self.fold is _NO_TASK:
+            self.fold = Fold(t.Task())
         self.fold.apply(event)
         self._record(data)
 
-    def begin(self, data: bytes) -> None:
+    def begin(self, task: t.Task, data: bytes) -> None:
         """Adds the first event, which is a whole task. It becomes the fold without being copied."""
-        self.fold = Fold(t.StreamResponse.FromString(data).task)
+        self.fold = Fold(task)
         self._began_here = True
         self._record(data)
 

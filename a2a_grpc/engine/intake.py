@@ -4,6 +4,7 @@ import uuid
 from dataclasses import dataclass
 
 from a2a_grpc import types as t
+from a2a_grpc.budget import SMALL
 from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.log import Logs, TaskLog
 from a2a_grpc.engine.outbox import Outbox
@@ -114,10 +115,10 @@ class Intake:
         message = send.request.message
         message.task_id = log.key[1]
         message.context_id = send.context_id or new_id()
-        data = _first_event(message)
+        task, data = _first_event(message, send.weight)
         check_size(log, len(data), self._reader.max_task_size)
         log.register(send.webhook)
-        log.begin(data)
+        log.begin(task, data)
         run = Run(self._reader, log, send.account, may_reply=not send.is_named)
         turn = Turn(run, send.request, send.call)
         agent = self._agent
@@ -172,11 +173,30 @@ def _length(size: int) -> bytes:
     return bytes(encoded)
 
 
-def _first_event(message: t.Message) -> bytes:
-    """A new task with its message. It is joined from bytes, since to build it would copy a large file twice more."""
-    task = t.Task(id=message.task_id, context_id=message.context_id)
-    task.status.state = t.TASK_STATE_SUBMITTED
-    stamp(task.status)
+def _open(task: t.Task, message: t.Message) -> None:
+    task.id = message.task_id
+    task.context_id = message.context_id
+    status = task.status
+    status.state = t.TASK_STATE_SUBMITTED
+    stamp(status)
+
+
+def _first_event(message: t.Message, weight: int) -> tuple[t.Task, bytes]:
+    """A new task with its message, and the same as an event."""
+    if weight >= SMALL:
+        data = _joined_first_event(message)
+        return t.StreamResponse.FromString(data).task, data
+    event = t.StreamResponse()
+    task = event.task
+    _open(task, message)
+    task.history.append(message)
+    return task, event.SerializeToString()
+
+
+def _joined_first_event(message: t.Message) -> bytes:
+    """To build the event and then write it would keep one more copy of a large file in memory."""
+    task = t.Task()
+    _open(task, message)
     body = message.SerializeToString()
     head = task.SerializeToString() + _HISTORY_TAG + _length(len(body))
     return b"".join((_TASK_TAG, _length(len(head) + len(body)), head, body))

@@ -33,6 +33,7 @@ class _Share:
 class Slots:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
+        self._least_share = limits.turns_of_one_caller(alone=False)
         self._running = 0
         self._queued = 0
         self._shares: dict[str, _Share] = {}
@@ -47,7 +48,9 @@ class Slots:
     def _may_run(self, share: _Share | None) -> bool:
         if self._running >= self._limits.max_turns:
             return False
-        return share is None or (not share.queue and share.running < self._most_running())
+        if share is None:
+            return True
+        return not share.queue and (share.running < self._least_share or share.running < self._most_running())
 
     def check_room(self, account: str) -> None:
         """Refuses a turn that could neither run nor queue."""
@@ -103,7 +106,8 @@ class Slots:
         else:
             share.running -= 1
             self._running -= 1
-            self._requeue(account, share)
+            if share.queue:
+                self._requeue(account, share)
         if not share.queue:
             self._rotation.pop(account, None)
             if not share.running:

@@ -43,7 +43,8 @@ class TaskLog(Feed):
         self._stored_notes: dict[str, str] = {}
         self._leased = False
         self._flushing = False
-        self._reading = asyncio.Lock()
+        self._reading: asyncio.Lock | None = None
+        """Most logs are never read from the store, so they make none."""
         self._reads_begun = 0
         self._reads_done = 0
 
@@ -173,6 +174,7 @@ class TaskLog(Feed):
     async def sync(self) -> None:
         """Catches up with the store. Callers who come together share a read, and so one copy of what it brings."""
         wanted = self._reads_begun + 1
+        self._reading = self._reading or asyncio.Lock()
         async with self._reading:
             if self._reads_done >= wanted or (self.version and not self._logs.store.shared):
                 return

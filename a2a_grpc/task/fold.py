@@ -9,7 +9,7 @@ END_MARKER = t.Part(text="")
 class Fold:
     """A task built up from its events, at a cost that does not grow with the task."""
 
-    __slots__ = ("_artifacts", "answered", "context_id", "state", "task", "task_id")
+    __slots__ = ("_artifacts", "_status", "answered", "context_id", "state", "task", "task_id")
 
     def __init__(self, task: t.Task) -> None:
         self.task = task
@@ -20,7 +20,8 @@ class Fold:
         task = self.task
         self.task_id = task.id
         self.context_id = task.context_id
-        self.state = task.status.state
+        self._status = task.status
+        self.state = self._status.state
         self.answered: t.TaskStatus | None = None
         """The status that the caller's latest message was an answer to."""
         self._artifacts = {artifact.artifact_id: artifact for artifact in task.artifacts}
@@ -52,8 +53,9 @@ class Fold:
             status.ClearField("message")
 
     def _apply_status(self, update: t.TaskStatusUpdateEvent) -> None:
-        self._retire_status_message()
-        status = self.task.status
+        status = self._status
+        if status.HasField("message"):
+            self._retire_status_message()
         status.CopyFrom(update.status)
         self.state = status.state
         if update.HasField("metadata"):

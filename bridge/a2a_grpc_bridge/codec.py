@@ -7,7 +7,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 from google.protobuf.descriptor import FieldDescriptor
@@ -74,20 +74,26 @@ def decode(data: Any, message: M, exact: bool) -> M:
     if type(data) is not dict:
         raise FieldError("must be an object")
     message.SetInParent()
-    setters = _DECODERS[type(message)]
+    setters, strings, children = _DECODERS[type(message)]
     for key, value in data.items():
-        if setter := setters.get(key):
-            try:
-                if value is not None or (key == "data" and type(message) is t.Part and _is_only_content(data)):
-                    setter(message, value, exact)
-            except FieldError as error:
-                raise error.within(key) from None
+        if key in strings and type(value) is str:
+            setattr(message, strings[key], value)
+            continue
+        try:
+            if key in children and value is not None:
+                decode(value, getattr(message, children[key]), exact)
+            elif key in setters and (value is not None or _is_null_data(message, key, data)):
+                setters[key](message, value, exact)
+        except FieldError as error:
+            raise error.within(key) from None
     return message
 
 
-def _is_only_content(part: Json) -> bool:
+def _is_null_data(message: Message, key: str, part: Json) -> bool:
     """`"data": null` is a value, except beside another content, where it only says that it is unused."""
-    return all(part.get(key) is None for key in ("text", "raw", "url"))
+    if key != "data" or type(message) is not t.Part:
+        return False
+    return all(part.get(other) is None for other in ("text", "raw", "url"))
 
 
 @lru_cache(maxsize=64)
@@ -174,6 +180,7 @@ def _enum_reader(field: Any) -> Callable[[Any, bool], int]:
 
 
 _SCALARS: dict[int, Callable[[Any, bool], Any]] = {
+    FieldDescriptor.TYPE_STRING: _read_string,
     FieldDescriptor.TYPE_BOOL: _read_bool,
     FieldDescriptor.TYPE_INT32: _read_int,
     FieldDescriptor.TYPE_BYTES: _read_bytes,
@@ -239,25 +246,22 @@ def _single_decoder(field: Any) -> _Fill:
     name = field.name
     kind = field.message_type
 
-    def string(message: Any, value: Any, _: bool) -> None:  # By far the commonest, so it takes one call.
-        if type(value) is not str:
-            raise FieldError("must be a string")
-        setattr(message, name, value)
-
     if kind and kind.name in _WELL_KNOWN:
         fill = _WELL_KNOWN[kind.name][1]
         return lambda message, value, exact: fill(getattr(message, name), value, exact)
     if kind:
         return lambda message, value, exact: decode(value, getattr(message, name), exact)
-    if field.type == FieldDescriptor.TYPE_STRING:
-        return string
     read = _enum_reader(field) if field.enum_type else _SCALARS[field.type]
     return lambda message, value, exact: setattr(message, name, read(value, exact))
 
 
+def _is_exclusive(field: Any) -> bool:
+    return bool(field.containing_oneof) and len(field.containing_oneof.fields) > 1
+
+
 def _decoder(field: Any) -> _Fill:
     plain = _collection_decoder(field) if is_repeated(field) else _single_decoder(field)
-    if not field.containing_oneof or len(field.containing_oneof.fields) == 1:
+    if not _is_exclusive(field):
         return plain
     oneof = field.containing_oneof.name
 
@@ -269,13 +273,32 @@ def _decoder(field: Any) -> _Fill:
     return exclusive
 
 
+class _Decoder(NamedTuple):
+    """A message's fields, under both of their spellings. Most are in one of the last two, which need no setter."""
+
+    setters: dict[str, _Fill]
+    strings: dict[str, str]
+    children: dict[str, str]
+
+
+def _message_decoder(kind: Any) -> _Decoder:
+    decoder = _Decoder({}, {}, {})
+    for field in kind.fields:
+        keys = field.json_name, field.name
+        decoder.setters.update(dict.fromkeys(keys, _decoder(field)))
+        if is_repeated(field) or _is_exclusive(field):
+            continue
+        if field.type == FieldDescriptor.TYPE_STRING:
+            decoder.strings.update(dict.fromkeys(keys, field.name))
+        elif field.message_type and field.message_type.name not in _WELL_KNOWN:
+            decoder.children.update(dict.fromkeys(keys, field.name))
+    return decoder
+
+
 _MESSAGES = [
     *t.DESCRIPTOR.message_types_by_name.values(),
     *v03.DESCRIPTOR.message_types_by_name.values(),
     Empty.DESCRIPTOR,
 ]
 _ENCODERS = {field: (field.json_name, _encoder(field)) for kind in _MESSAGES for field in kind.fields}
-_DECODERS: dict[type, dict[str, _Fill]] = {
-    GetMessageClass(kind): {key: _decoder(field) for field in kind.fields for key in (field.json_name, field.name)}
-    for kind in _MESSAGES
-}
+_DECODERS: dict[type, _Decoder] = {GetMessageClass(kind): _message_decoder(kind) for kind in _MESSAGES}

@@ -147,7 +147,8 @@ class MemoryStore(MemoryWebhooks):
 
     def _finish(self, key: Key, row: _Row, state: int, size: int) -> None:
         """Moves the task's bytes from the one count to the other."""
-        self._grow(row, -row.size)
+        if row.size:
+            self._grow(row, -row.size)
         row.state = state
         self._grow(row, size)
         self._all.finished[key] = None
@@ -162,8 +163,9 @@ class MemoryStore(MemoryWebhooks):
         """Drops the earliest finished tasks of whoever has the most, so that a flood pushes out only its own."""
         if grown is not self._heaviest and self._weight(grown) > self._weight(self._heaviest):
             self._heaviest = grown
-        while self._weight(self._all) > 1:
-            owner, _ = next(iter(self._all.finished))
+        everyone = self._all
+        while len(everyone.finished) > self._max_finished or everyone.finished_size > self._max_finished_size:
+            owner, _ = next(iter(everyone.finished))
             loser = self._owners[owner]
             if loser is not self._heaviest and self._weight(self._heaviest) > self._weight(loser):
                 loser = self._heaviest

@@ -49,7 +49,7 @@ class Observed(Dispatcher):
 
     def _ended(self, operation: AnyOperation | None, request: Any, response: Any, call: Call, status: str) -> None:
         name = operation.name if operation else "unknown"
-        self._metrics.calls(call.transport, call.version, name, status).inc()
+        self._metrics.calls[call.transport, call.version, name, status] += 1
         if logger.isEnabledFor(logging.DEBUG):
             extra = {"task_id": operation and _task_id(operation, request, response)}
             logger.debug("%s over %s %s: %s", name, call.transport, call.version, status, extra=extra)

@@ -1,5 +1,6 @@
 """Prometheus metrics."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache
 
@@ -22,12 +23,15 @@ class Metrics:
         def histogram(name: str, about: str) -> Histogram:
             return Histogram(f"a2a_{name}_seconds", about, buckets=_SECONDS, registry=registry)
 
-        self.calls = counter("calls", "Calls that have ended.", "transport", "version", "operation", "status")
+        self._calls = counter("calls", "Calls that have ended.", "transport", "version", "operation", "status")
+        self.calls: defaultdict[tuple[str, str, str, str], int] = defaultdict(int)
+        """Those that have ended since the last scrape, by their labels. A `Counter` would take a lock for each."""
         self.webhooks = counter("webhook_deliveries", "Attempts to deliver a webhook.", "result")
         tasks = counter("tasks", "Turns, by the state in which they left their task.", "outcome")
         self._tasks = cache(lambda state: tasks(state_name(state)))
         for state in STOPPED:
             self._tasks(state)  # Start at zero, or a rate would miss the first of each.
+        self._outcomes: defaultdict[State, int] = defaultdict(int)
         self._duration = histogram("task_duration", "From a message to the end of its turn.")
         self.first_event = histogram("first_event", "From the start of a stream to its first event.")
         self.card_fetch = histogram("card_fetch", "Time to read an upstream's card and probe it.")
@@ -36,12 +40,18 @@ class Metrics:
         self._store_ready = Gauge("a2a_store_ready", "Whether the store answers, if there is one.", registry=registry)
 
     def outcome(self, state: State, seconds: float | None) -> None:
-        self._tasks(state).inc()
+        self._outcomes[state] += 1
         if seconds is not None:
             self._duration.observe(seconds)
 
     def scrape(self, upstreams_ready: Mapping[str, bool], store_ready: bool) -> bytes:
         """Every metric, in Prometheus's text format."""
+        while self.calls:
+            labels, count = self.calls.popitem()
+            self._calls(*labels).inc(count)
+        while self._outcomes:
+            state, count = self._outcomes.popitem()
+            self._tasks(state).inc(count)
         for name, ready in upstreams_ready.items():
             self._ready.labels(name).set(ready)
         self._store_ready.set(store_ready)
