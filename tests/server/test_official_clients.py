@@ -106,7 +106,7 @@ async def test_the_current_client_keeps_webhooks_and_knows_our_errors(server, co
 
 @pytest.mark.parametrize("binding", BINDINGS[1:])
 async def test_the_current_client_reads_past_heartbeats_and_sees_an_error_after_one(connect, binding, monkeypatch):
-    monkeypatch.setattr("a2a_grpc_bridge.server.exchange.HEARTBEAT", 0.02)
+    monkeypatch.setattr("a2a_grpc_bridge.server.event_streams.HEARTBEAT", 0.02)
 
     async with running(demo) as server:
         official = await connect(server, binding)

@@ -20,7 +20,7 @@ from a2a_grpc import types as t
 from a2a_grpc.demo import demo
 from a2a_grpc.transport.client import parse_address
 from a2a_grpc.types import v03
-from a2a_grpc_bridge.server import exchange
+from a2a_grpc_bridge.server import event_streams
 from tests.support.calls import CURRENT, OLDER, chunks, client, collect, eventually, request, running, state, texts
 from tests.support.processes import Served
 from tests.support.wire import http, raw_grpc
@@ -81,8 +81,8 @@ async def test_a_ten_megabyte_file_passes_for_older_callers(server, dialect):
     ("path", "method"), [("/", "SubscribeToTask"), ("/", "tasks/resubscribe"), ("/tasks/{}:subscribe", "")]
 )
 async def test_a_quiet_event_stream_carries_a_comment_at_each_heartbeat(served, monkeypatch, path, method):
-    assert exchange.HEARTBEAT == 15
-    monkeypatch.setattr(exchange, "HEARTBEAT", 0.05)
+    assert event_streams.HEARTBEAT == 15
+    monkeypatch.setattr(event_streams, "HEARTBEAT", 0.05)
     async with client(served) as calls:
         id = (await calls.start("slow")).id
         body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"id": id}} if method else {}

@@ -18,6 +18,7 @@ from a2a_grpc_bridge.server.allowance import Allowance
 from a2a_grpc_bridge.server.binding import Binding, SelfServing, Site, call_of
 from a2a_grpc_bridge.server.browser import BrowserPolicy
 from a2a_grpc_bridge.server.departures import CallerLeftError, Departures
+from a2a_grpc_bridge.server.event_streams import EventStreams
 from a2a_grpc_bridge.server.exchange import NO_STORE, REFUSAL, Exchange, Receive, Scope, Send
 from a2a_grpc_bridge.server.pages import Pages
 
@@ -70,6 +71,7 @@ class HttpApp:
         self._challenge = challenge
         self._on_unread = on_unread
         self._departures = Departures()
+        self._event_streams = EventStreams()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
@@ -154,7 +156,7 @@ class HttpApp:
     ) -> None:
         if operation.streaming:
             frames = _frames(exchange, binding, answer, call, allowance, operation in OWED)
-            caller_stayed = await exchange.stream(frames)
+            caller_stayed = await self._event_streams.send(exchange, frames)
             if caller_stayed:
                 await exchange.write(b"", more=False)
             return

@@ -1,8 +1,6 @@
-"""One ASGI request and its reply: whole, or as an event stream with a heartbeat."""
+"""One ASGI request and its reply: whole, or in pieces."""
 
-import asyncio
-import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, Container, Iterable, MutableMapping
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -13,7 +11,6 @@ Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
 Send = Callable[[Scope], Awaitable[None]]
 Header = tuple[bytes, bytes]
-HEARTBEAT = 15.0
 _SLICE = 64 * 1024
 NO_STORE = (b"cache-control", b"no-store")
 UNBUFFERED = (b"x-accel-buffering", b"no")
@@ -24,11 +21,6 @@ OWN_HTTP2 = "a2a_grpc.http2"
 CERTIFICATE = "a2a_grpc.certificate"
 REFUSAL = "a2a_grpc.refusal"
 """In a scope: the listener refuses this request, and the app words the error for its caller."""
-
-
-def _next_beat() -> float:
-    """Streams beat in fifteen groups, since waking for each one alone costs several times as much."""
-    return HEARTBEAT - time.monotonic() % (HEARTBEAT / 15)
 
 
 def generation_of(version: str) -> Generation:
@@ -169,38 +161,3 @@ class Exchange:
         if not self.started:
             await self.start(200, _STREAM_HEADERS)
         await self.send(frame, more)
-
-    async def stream(self, frames: AsyncGenerator[bytes, None]) -> bool:
-        """Sends frames until they end or the caller leaves, and says whether the caller is still there.
-
-        The reply starts with the first frame, so an error before that can still set the status.
-        """
-
-        writing = False
-
-        async def pump() -> None:
-            nonlocal writing
-            try:
-                async for frame in frames:
-                    writing = True
-                    await self.write(frame)
-                    writing = False
-                    del frame  # The next may be long in coming.
-            finally:
-                await frames.aclose()
-
-        pumping = asyncio.create_task(pump())
-        leaving = asyncio.create_task(self.departure())
-        try:
-            while True:
-                done, _ = await asyncio.wait((pumping, leaving), timeout=_next_beat(), return_when="FIRST_COMPLETED")
-                if done:
-                    break
-                if not writing:
-                    await self.write(b": heartbeat\n\n")
-            if pumping.done():
-                pumping.result()
-            return pumping.done()
-        finally:
-            pumping.cancel()
-            leaving.cancel()

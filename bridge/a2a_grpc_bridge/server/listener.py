@@ -59,18 +59,25 @@ class _Protocol(HttpToolsProtocol):
     _pipelined: deque[RequestResponseCycle] | None = None
     """Unanswered requests before the latest. uvicorn tells only the latest that the caller has left."""
 
-    def __init__(self, terms: Terms, **uvicorns: Any) -> None:
+    def __init__(self, terms: Terms, watched: set[Any], **uvicorns: Any) -> None:
+        """`watched` has the connections that are swept. One leaves it while no request is arriving."""
         super().__init__(**uvicorns)
         self._terms = terms
+        self._watched = watched
         self._retire_at = terms.retirement()
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._waiting_since = time.monotonic()
+        self._begin_waiting()
         if tls := transport.get_extra_info("ssl_object"):
             self._certificate = tls.getpeercert(binary_form=True) or b""
 
+    def _begin_waiting(self) -> None:
+        self._waiting_since = time.monotonic()
+        self._watched.add(self)
+
     def connection_lost(self, exc: Exception | None) -> None:
+        self._watched.discard(self)
         for cycle in self._pipelined or ():
             cycle.disconnected = True
             cycle.message_event.set()
@@ -78,7 +85,8 @@ class _Protocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        self._waiting_since = self._waiting_since or time.monotonic()
+        if not self._waiting_since:
+            self._begin_waiting()
         while data and not self.transport.is_closing():
             if not self._room:
                 self._refuse(headers_too_large())
@@ -118,7 +126,8 @@ class _Protocol(HttpToolsProtocol):
         self._pipelined.append(unanswered)
 
     def on_message_begin(self) -> None:
-        self._waiting_since = self._waiting_since or time.monotonic()
+        if not self._waiting_since:
+            self._begin_waiting()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
@@ -152,7 +161,9 @@ class _Protocol(HttpToolsProtocol):
 
     def sweep(self, now: float) -> None:
         timeout = self._terms.limits.request_timeout
-        if self._waiting_since and now - self._waiting_since > timeout:
+        if not self._waiting_since:
+            self._watched.discard(self)
+        elif now - self._waiting_since > timeout:
             self._refuse(came_too_slowly(timeout))
 
     def _refuse(self, error: A2AError) -> None:
@@ -186,9 +197,11 @@ class _EitherProtocol(_Protocol):
     def _hand_over(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
         self.connections.discard(self)
+        self._watched.discard(self)
         scope = {"server": self.server, "client": self.client, "scheme": self.scheme, CERTIFICATE: self._certificate}
         state = self.server_state
         connection = http2_connection()(self._terms, scope, lambda: state.default_headers, self.connections)
+        self._watched.add(connection)
         self.transport.set_protocol(connection)
         connection.connection_made(self.transport)
         connection.data_received(data)
@@ -204,7 +217,8 @@ def http2_connection() -> "type[Http2Connection]":
 
 class HttpListener(uvicorn.Server):
     def __init__(self, terms: Terms, tls: ssl.SSLContext | None) -> None:
-        protocol: Any = partial(_EitherProtocol if terms.http2 else _Protocol, terms)
+        self._watched: set[Any] = set()
+        protocol: Any = partial(_EitherProtocol if terms.http2 else _Protocol, terms, self._watched)
         if tls and terms.http2:
             tls.set_alpn_protocols(["h2", "http/1.1"])
         config = uvicorn.Config(
@@ -234,9 +248,11 @@ class HttpListener(uvicorn.Server):
         # One sweep a second is cheaper than a timer for each request.
         if counter % 10 == 0:
             now = time.monotonic()
-            connections: list[Any] = list(self.server_state.connections)
-            for connection in connections:
-                connection.sweep(now)
+            for connection in list(self._watched):
+                if connection in self.server_state.connections:
+                    connection.sweep(now)
+                else:
+                    self._watched.discard(connection)
         return await super().on_tick(counter)
 
     async def start(self, listening: socket.socket) -> None:
