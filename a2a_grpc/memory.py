@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gc
 import mmap
 import sys
 from contextlib import suppress
@@ -66,6 +67,8 @@ class _Heap:
         if self._is_tight:
             self._is_tight = False
             _map_blocks_from(_ROOMY_BLOCK)
+            gc.collect()  # Calls that broke off leave cycles in libraries, and an idle process never collects them.
+            return_freed_memory()
 
 
 def _map_blocks_from(size: int) -> None:

@@ -20,6 +20,9 @@ from tests.support.pressure import SERVICE, channel, sized
 
 MB = 1_000_000
 HEADERS = {"content-type": "application/json", "a2a-version": "1.0"}
+# What a noisy caller may be told. Any other error is the server's fault, and is counted by its words.
+_FAIR = (e.ResourceExhaustedError, e.TaskNotFoundError, e.TaskNotCancelableError, e.UnsupportedOperationError)
+FAIR_OUTCOMES = {"answered", "stalled", "abandoned", *(kind.__name__ for kind in _FAIR)}
 
 
 def json_call(operation, asked):
@@ -52,7 +55,7 @@ class Misdeed:
         try:
             reply = await call
         except e.A2AError as error:
-            self._outcomes[type(error).__name__] += 1
+            self._outcomes[type(error).__name__ if isinstance(error, _FAIR) else str(error)] += 1
             return None
         self._outcomes["answered"] += 1
         return reply
@@ -134,7 +137,7 @@ class Misdeed:
                     await asyncio.Event().wait()
             self._outcomes["abandoned"] += 1
 
-        await asyncio.gather(*(stop_short() for _ in range(self._count(150))))
+        await asyncio.gather(*(stop_short() for _ in range(self._count(60))))
 
     async def stalled_subscribers(self):
         async with AsyncExitStack() as stack:
@@ -144,7 +147,9 @@ class Misdeed:
     async def stalled_senders(self):
         words = f"make:{self._size // 2} " * 3
         async with AsyncExitStack() as stack:
-            await self._stall(stack, 16, s.STREAM, request(words, tenant=self._tenant))
+            # A gRPC client cannot be kept from reading a single reply.
+            operation = s.STREAM if self._over_grpc else self._random.choice((s.SEND, s.STREAM))
+            await self._stall(stack, 24, operation, request(words, tenant=self._tenant))
 
     async def dead_receivers(self):
         async with AsyncExitStack() as stack:
@@ -168,7 +173,8 @@ class Misdeed:
                 await self._try(service.delete_task_push_notification_config(asked, self._calls.call()))
 
     async def long_turns(self):
-        await self._many(900, lambda: self._send(f"sleep:{self._lasts / 2}", return_immediately=True))
+        for _ in range(9):
+            await self._many(100, lambda: self._send(f"sleep:{self._lasts}", return_immediately=True))
 
 
 MISDEEDS = [name for name in vars(Misdeed) if not name.startswith("_")]

@@ -4,13 +4,14 @@ import asyncio
 import re
 import resource
 import socket
+import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.support.processes import ROOT, Served
+from tests.support.processes import ROOT, Process, Served
 
 KINDS = ("serve", "plain bridge", "stored bridge")
 CAP = 1_000_000_000
@@ -35,14 +36,14 @@ def resident(process):
 def _upstreams(agent):
     """One agent, reached as a correct one is, as an old one is, and over gRPC."""
     return {
-        "current": f'upstream = "{agent.url}"',
+        "current": f'upstream = "{agent.url}"\ndialect = "1.0"',
         "old": f'upstream = "{agent.url}"\ndialect = "0.3"',
         "binary": f'upstream = "grpc://{agent.grpc}"',
     }
 
 
 @asynccontextmanager
-async def staged(kind):
+async def staged(kind, quiet_pause):
     """A server that can map no more than `CAP` bytes of data. Behind a bridge is an agent with room to spare."""
     async with AsyncExitStack() as stack:
         config = Path(stack.enter_context(tempfile.TemporaryDirectory()), "limits.toml")
@@ -60,14 +61,9 @@ async def staged(kind):
         config.write_text(options)
         server = stack.enter_context(await asyncio.to_thread(Served, *command, "--config", config, env=ENV))
         resource.prlimit(server.popen.pid, resource.RLIMIT_DATA, (CAP, CAP))
-        grpc = await stack.enter_async_context(detour(server.grpc))
-        http = await stack.enter_async_context(detour(server.url))
-        yield SimpleNamespace(
-            server=server,
-            processes=[server, *processes],
-            tenants=tenants,
-            from_elsewhere=SimpleNamespace(grpc=grpc, url=f"http://{http}"),
-        )
+        calling = [sys.executable, "-m", "tests.pressure.quiet", server.grpc, server.url, quiet_pause, *tenants]
+        quiet = stack.enter_context(Process(calling, ENV))
+        yield SimpleNamespace(server=server, quiet=quiet, processes=[server, quiet, *processes], tenants=tenants)
 
 
 def port_of(address):
@@ -104,7 +100,8 @@ async def unread(address, data):
     """A connection that sends this, and reads nothing."""
     loop = asyncio.get_running_loop()
     with socket.socket() as connection:
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
+        for buffer in (socket.SO_RCVBUF, socket.SO_SNDBUF):  # Or the kernel would take megabytes for each.
+            connection.setsockopt(socket.SOL_SOCKET, buffer, 65536)
         connection.setblocking(False)
         await loop.sock_connect(connection, ("127.0.0.1", port_of(address)))
         with suppress(OSError):  # The server may refuse it midway.
