@@ -80,7 +80,7 @@ async def stalled_subscribers(lab: Lab, over_grpc: bool) -> float:
         return float(growth.now() / readers / size)
 
 
-async def hanging_webhooks(lab: Lab) -> float:
+async def hanging_webhooks(lab: Lab, wait: float = 4) -> float:
     """The receiver takes small bodies, and never answers a large one. The figure is the worse of two starts."""
     size = MB // 5 if lab.reusing else 10 * MB
     large_posts = 0
@@ -103,7 +103,7 @@ async def hanging_webhooks(lab: Lab) -> float:
     async def settle() -> None:
         before = large_posts
         await eventually(lambda: large_posts > before, 60)
-        await asyncio.sleep(lab.seconds(4))
+        await asyncio.sleep(lab.seconds(wait))
 
     command = (*SERVE, "--store", f"sqlite:{lab.new_path()}", "--webhook-timeout", "2")
     async with await asyncio.start_server(receive, "127.0.0.1", 0) as receiver:

@@ -16,6 +16,8 @@ from tests.support.pressure import Growth
 
 # How much larger than at its start the server may be once it has rested.
 KEPT = 100 * MB
+# On a busy machine the bouts would pile up, since they use little CPU by not getting any.
+_MOST_BOUTS = 5
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,10 @@ async def _be_noisy(stage, record, pace, seed):
 
     before = used()
     deck = []
+    places = asyncio.Semaphore(_MOST_BOUTS)
     async with client(stage.server) as binary, client(stage.server, "1.0") as json, asyncio.TaskGroup() as bouts:
         while not is_over():
+            await places.acquire()
             deck = deck or random.sample(MISDEEDS, len(MISDEEDS))
             name = deck.pop()
             calls = random.choice((binary, json))
@@ -70,7 +74,7 @@ async def _be_noisy(stage, record, pace, seed):
                 stage.server, calls, calls is binary, tenant, own, pace.shrink, pace.lasts, record.outcomes
             )
             record.misdeeds[name] += 1
-            bouts.create_task(getattr(misdeed, name)())
+            bouts.create_task(getattr(misdeed, name)()).add_done_callback(lambda _: places.release())
             await asyncio.sleep(pace.lasts / 10)
             while used() - before > pace.cores * (time.monotonic() - began + pace.lasts) and not is_over():
                 await asyncio.sleep(0.1)

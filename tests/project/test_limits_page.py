@@ -8,7 +8,7 @@ from a2a_grpc.store.memory import store as memory
 from a2a_grpc.transport import advice, health, status
 from a2a_grpc_bridge.dialects import errors_up, salvage, security_up
 from a2a_grpc_bridge.proxy import aliases, relay
-from a2a_grpc_bridge.remote import discovery, http, watching
+from a2a_grpc_bridge.remote import commons, discovery, http, watching
 from a2a_grpc_bridge.remote.finding import addresses
 from a2a_grpc_bridge.remote.forms import contexts
 from a2a_grpc_bridge.remote.repairs import canceling, recall
@@ -36,6 +36,7 @@ FIXED = {
     "task names": aliases.MAX_ALIASES,
     "task contexts": contexts.KEPT_CONTEXTS,
     "remembered endings": recall.REMEMBERED_ENDINGS,
+    "remembered bytes": commons.commons_of(limits.Limits()).shelf.size,
     "retries of absent agents": watching.RETRIES_A_SECOND,
     "discovery": discovery.PROBE_SECONDS,
     "cancel": canceling.CANCEL_SECONDS,

@@ -123,7 +123,8 @@ async def test_deleting_large_and_long_tasks_adds_little_to_the_log(new_store, t
 def small_disk(tmp_path):
     command = ["mount", "-t", "tmpfs", "-o", "size=40m", "tmpfs", tmp_path]
     if not shutil.which("mount") or subprocess.run(command, capture_output=True).returncode:
-        pytest.skip("this user cannot mount a small file system")
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("this user cannot mount a small file system")
     yield tmp_path
     subprocess.run(["umount", tmp_path], check=True)
 
