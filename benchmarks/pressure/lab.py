@@ -14,6 +14,7 @@ from tests.support.calls import client
 from tests.support.processes import ROOT, Served
 
 MB = 1_000_000
+_IDLE_PERCENT = 1
 SERVE = ("serve", "benchmarks.pressure.agent:pressed", "--webhook-allow", "127.0.0.1", "--log-level", "info")
 RATIONED = (*SERVE, "--max-turns", "2", "--max-turns-per-caller", "1", "--max-buffered-bytes", "256MiB")
 
@@ -56,12 +57,16 @@ class Lab:
                 self._started[command] = server
             yield server
 
-    async def idle_cpu(self, server: Any) -> float:
+    async def until_idle(self, server: Any) -> None:
+        while await self.idle_cpu(server, 3) > _IDLE_PERCENT and not self.reusing:
+            pass
+
+    async def idle_cpu(self, server: Any, seconds: float = 40) -> float:
         """The percentage of a core that a server uses while nobody calls it."""
         clock = ~server.popen.pid << 3 | 2
         began = time.monotonic()
         before = time.clock_gettime(clock)
-        await asyncio.sleep(self.seconds(40))
+        await asyncio.sleep(self.seconds(seconds))
         return 100 * (time.clock_gettime(clock) - before) / (time.monotonic() - began)
 
 

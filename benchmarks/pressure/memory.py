@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import os
 from contextlib import AsyncExitStack, suppress
+from typing import Any
 
 import aiohttp
 import grpc
@@ -23,6 +24,14 @@ from tests.support.pushing import Push
 # One item of `Message.parts` and of `ListValue.values`, with nothing in it.
 _EMPTY_PART = b"\x2a\x00"
 _EMPTY_VALUE = b"\x0a\x00"
+
+
+async def _front(lab: Lab, stack: AsyncExitStack, bridge: tuple[str, ...] | None) -> Any:
+    """The agent or, given a bridge's options, one that calls it in JSON-RPC."""
+    agent = await stack.enter_async_context(lab.server())
+    if bridge is None:
+        return agent
+    return await stack.enter_async_context(lab.server("bridge", agent.url, "--dialect", "1.0", *bridge))
 
 
 async def refused_calls(lab: Lab) -> float:
@@ -62,12 +71,14 @@ async def empty_json_parts(lab: Lab) -> float:
         return float(growth.peak() / MB)
 
 
-async def stalled_subscribers(lab: Lab, over_grpc: bool) -> float:
+async def stalled_subscribers(lab: Lab, over_grpc: bool, bridge: tuple[str, ...] | None = None) -> float:
     size = lab.count(10 * MB)
     readers = 4 if lab.reusing else 40
-    async with lab.server() as server, client(server) as calls, AsyncExitStack() as stack:
+    async with AsyncExitStack() as stack:
+        server = await _front(lab, stack, bridge)
+        calls = await stack.enter_async_context(client(server))
         asked = t.SubscribeToTaskRequest(id=(await calls.send(f"make:{size} ask")).id)
-        await asyncio.sleep(lab.seconds(2))
+        await lab.until_idle(server)
         growth = Growth(server)
         for _ in range(readers):
             if over_grpc:
@@ -76,7 +87,7 @@ async def stalled_subscribers(lab: Lab, over_grpc: bool) -> float:
                 stack.callback(call.cancel)
             else:
                 await stack.enter_async_context(unread(server.url, http_call(json_body(s.SUBSCRIBE, asked))))
-        await asyncio.sleep(lab.seconds(4))
+        await lab.until_idle(server)
         return float(growth.now() / readers / size)
 
 
@@ -136,12 +147,10 @@ async def requests_at_once(lab: Lab, dialect: str) -> float:
 
 
 async def one_file(lab: Lab, dialect: str, bridge: tuple[str, ...] | None = None) -> float:
-    """The reply leaves the file out. `bridge` has the options of one that passes it on in JSON-RPC."""
+    """The reply leaves the file out."""
     size = lab.count(45 * MB)
     async with AsyncExitStack() as stack:
-        server = await stack.enter_async_context(lab.server())
-        if bridge is not None:
-            server = await stack.enter_async_context(lab.server("bridge", server.url, "--dialect", "1.0", *bridge))
+        server = await _front(lab, stack, bridge)
         calls = await stack.enter_async_context(client(server, dialect))
         growth = Growth(server)
         task = await calls.send("sleep:0.05 make:1", t.Part(raw=os.urandom(size)), history_length=0)

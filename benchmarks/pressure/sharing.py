@@ -51,7 +51,9 @@ async def absent_agents(lab: Lab) -> tuple[float, float]:
 async def locked_out(lab: Lab) -> float:
     """Of ten calls by a second caller, those that get no answer while the first has more long turns than may run."""
     async with lab.server(*RATIONED) as server, client(server) as noisy, detour(server.grpc) as address:
-        await asyncio.gather(*(noisy.start("sleep:600") for _ in range(lab.count(2000))))
+        count = lab.count(2000)
+        for start in range(0, count, _AT_ONCE):
+            await asyncio.gather(*(noisy.start("sleep:600") for _ in range(min(_AT_ONCE, count - start))))
         async with client(SimpleNamespace(grpc=address)) as quiet:
             sends = [asyncio.wait_for(quiet.send("hello"), 20) for _ in range(10)]
             ends = await asyncio.gather(*sends, return_exceptions=True)

@@ -31,6 +31,9 @@ _IN_TURN: dict[Measure, list[Figure]] = {
         Figure("A task of 10 MB that 40 subscribers never read, gRPC: copies for each", 1.5)
     ],
     partial(memory.stalled_subscribers, over_grpc=False): [Figure("The same, JSON-RPC: copies for each", 1.5)],
+    partial(memory.stalled_subscribers, over_grpc=True, bridge=()): [
+        Figure("The same, through a bridge: copies for each", 1.5)
+    ],
     memory.hanging_webhooks: [Figure("100 webhooks that hang on a task of 10 MB, and a restart: MB", 250)],
     partial(memory.requests_at_once, dialect="grpc"): [
         Figure("Requests of 60 MB, four at once, one turn, a budget of 256 MiB, gRPC: MB", 537)
