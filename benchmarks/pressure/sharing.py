@@ -67,8 +67,8 @@ async def webhooks_at_once(lab: Lab) -> float:
             push = Push(calls, (await calls.send("ask")).id)
             creating = [push.create(url, id=str(number)) for number in range(max(lab.count(1020), MAX_WEBHOOKS + 2))]
             ends = await asyncio.gather(*creating, return_exceptions=True)
-    refused = sum(isinstance(end, e.ResourceExhaustedError) for end in ends)
-    return len(ends) - refused
+    expect(any(isinstance(end, e.ResourceExhaustedError) for end in ends), "no webhook was refused")
+    return sum(isinstance(end, t.TaskPushNotificationConfig) for end in ends)
 
 
 async def large_metadata(lab: Lab) -> float:
