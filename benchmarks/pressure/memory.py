@@ -80,15 +80,21 @@ async def stalled_subscribers(lab: Lab, over_grpc: bool, bridge: tuple[str, ...]
         asked = t.SubscribeToTaskRequest(id=(await calls.send(f"make:{size} ask")).id)
         await lab.until_idle(server)
         growth = Growth(server)
+        firsts = []
         for _ in range(readers):
             if over_grpc:
                 connection = await stack.enter_async_context(channel(server))
                 call = connection.unary_stream(SERVICE + "SubscribeToTask")(asked.SerializeToString())
                 stack.callback(call.cancel)
+                firsts.append(asyncio.ensure_future(call.initial_metadata()))
             else:
                 await stack.enter_async_context(unread(server.url, http_call(json_body(s.SUBSCRIBE, asked))))
+        largest = 0
+        while not all(first.done() for first in firsts):  # Those that wait for room are answered late, or refused.
+            largest = max(largest, growth.now())
+            await asyncio.sleep(0.05)
         await lab.until_idle(server)
-        return float(growth.now() / readers / size)
+        return float(max(largest, growth.now()) / readers / size)
 
 
 async def hanging_webhooks(lab: Lab, wait: float = 4) -> float:
