@@ -16,6 +16,7 @@ MAX_PAGE_SIZE = 100
 MAX_HEADER_TEXT = 8000
 # So many of the marks that a JSON value follows, outside strings. Possessive, so it takes one pass and no memory.
 _VALUES = rb'(?s)(?:(?:[^",[{]++|"(?:[^"\\]++|\\.)*+")*+[,[{]){%d}+'
+_FEWEST_VALUES = Limits.values_in(0)
 _invalid = InvalidParamsError.at
 
 
@@ -37,6 +38,8 @@ def too_many_values(limits: Limits) -> ResourceExhaustedError:
 
 def check_body(body: bytes | bytearray, limits: Limits) -> None:
     """Counts the values in JSON text, so that a body with too many is refused before it is parsed."""
+    if len(body) <= _FEWEST_VALUES:
+        return
     most = limits.max_values
     if len(body) > most and sum(map(body.count, b",[{")) > most and re.match(_VALUES % (most + 1), body):
         raise too_many_values(limits)

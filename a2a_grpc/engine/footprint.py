@@ -14,13 +14,14 @@ _UNUSED = sys.maxsize
 class Footprint:
     """A log counts once, however many turns and readers use it, and for as long as any of them does."""
 
-    __slots__ = ("_extra", "_hold", "covered", "users")
+    __slots__ = ("_account", "_budget", "_extra", "_hold", "covered", "users")
 
     def __init__(self) -> None:
         self.users = 0
         self.covered = _UNUSED
         """The size up to which the log may grow without asking."""
         self._hold: Hold | None = None
+        """Most logs stay small, and never make one."""
         self._extra = 0
 
     @property
@@ -31,26 +32,31 @@ class Footprint:
         """Adds a user. The first one's account pays."""
         self.users += 1
         if self.users == 1:
-            self._hold = budget.hold(account, Stage.TASK)
+            self._budget = budget
+            self._account = account
+            self._hold = None
             self.covered = _STEP
             if size > _STEP:
                 self.cover(size)
 
     def leave(self) -> None:
         self.users -= 1
-        if not self.users and self._hold:
-            self._hold.release()
+        if not self.users:
+            if self._hold:
+                self._hold.release()
             self.covered = _UNUSED
             self._extra = 0
 
+    def _held(self) -> Hold:
+        self._hold = self._hold or self._budget.hold(self._account, Stage.TASK)
+        return self._hold
+
     def _missing(self, size: int) -> int:
-        assert self._hold
-        return _COPIES * (size + _STEP) + self._extra - self._hold.size
+        return _COPIES * (size + _STEP) + self._extra - self._held().size
 
     def cover(self, size: int) -> None:
         """Counts a size that the log has reached already."""
-        assert self._hold
-        self._hold.add(max(self._missing(size), 0))
+        self._held().add(max(self._missing(size), 0))
         self.covered = size + _STEP
 
     async def make_room(self, size: int, in_memory: int) -> None:
@@ -66,8 +72,7 @@ class Footprint:
             self._extra += size
 
     async def _reserve(self, size: int, in_memory: int) -> None:
-        hold = self._hold
-        assert hold
+        hold = self._held()
         try:
             await hold.reserve(max(size, 0), in_memory=in_memory if in_memory >= SMALL else 0, patient=True)
         finally:
@@ -77,11 +82,9 @@ class Footprint:
 
     def keep_beside(self, size: int) -> None:
         """Counts what a user keeps beside the log, such as a turn's request."""
-        assert self._hold
         self._extra += size
-        self._hold.add(size)
+        self._held().add(size)
 
     def drop_beside(self, size: int) -> None:
-        assert self._hold
         self._extra -= size
-        self._hold.release(size)
+        self._held().release(size)

@@ -117,7 +117,8 @@ class Intake:
         message.context_id = send.context_id or new_id()
         task, data = _first_event(message, send.weight)
         check_size(log, len(data), self._reader.max_task_size)
-        log.register(send.webhook)
+        if send.webhook:
+            log.register(send.webhook)
         log.begin(task, data)
         run = Run(self._reader, log, send.account, may_reply=not send.is_named)
         turn = Turn(run, send.request, send.call)

@@ -80,7 +80,7 @@ class Runner:
         log = run.log
         run.enter(weight)
         place = self._slots.enter(run.account)
-        task = asyncio.get_running_loop().create_task(self._run(turn, executor, place, contested, lazy))
+        task = self._logs.loop.create_task(self._run(turn, executor, place, contested, lazy))
         run.runner = task
         log.begin_turn(task)
         self._turns[task] = (run, place)
@@ -93,7 +93,7 @@ class Runner:
         run, place = self._turns.pop(task)
         self._slots.leave(place)
         log = run.log
-        if log.footprint.is_large and log.is_stored and log.visible < log.version:
+        if log.visible < log.version and log.is_stored and log.footprint.is_large:
             storing = asyncio.create_task(_leave_when_stored(run))
             self._storing.add(storing)
             storing.add_done_callback(self._storing.discard)
@@ -128,7 +128,7 @@ class Runner:
         finally:
             self._started.pop(run, None)
             if run.is_current:
-                log.stop_runner()
+                log.end_turn()
 
     async def _conclude(self, run: Run) -> None:
         log = run.log

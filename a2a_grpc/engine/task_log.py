@@ -27,7 +27,7 @@ class TaskLog(Feed):
     """After a failed write its fold is ahead of the store for good, so it is closed and never repaired."""
 
     def __init__(self, logs: "Logs", key: Key) -> None:
-        super().__init__()
+        super().__init__(logs.loop)
         self.key = key
         self.notes: dict[str, str] = {}
         """Stored with the next write."""
@@ -64,7 +64,8 @@ class TaskLog(Feed):
 
     def begin_turn(self, runner: asyncio.Task[None]) -> None:
         """Gives an executor the right to write here, and stops any that had it."""
-        self.stop_runner()
+        if self._runner:
+            self.stop_runner()
         self._runner = runner
         self._began = time.monotonic()
 
@@ -74,6 +75,10 @@ class TaskLog(Feed):
         self._runner = None
         if runner and runner is not asyncio.current_task():
             runner.cancel()
+
+    def end_turn(self) -> None:
+        """The executor gives that right up."""
+        self._runner = None
 
     def register(self, webhook: Webhook | None) -> None:
         """The next write adds the webhook. It is owed the events that are added from here on."""
@@ -109,7 +114,7 @@ class TaskLog(Feed):
         """Commits what has been added, together with whatever follows before the loop's next round."""
         if not self._flushing:
             self._flushing = True
-            asyncio.get_running_loop().call_soon(self._flush)
+            self._loop.call_soon(self._flush)
 
     def _flush(self) -> None:
         if self.error or self.sent == self.version:
@@ -125,7 +130,7 @@ class TaskLog(Feed):
             state,
             timestamp.seconds * 1_000_000 + timestamp.nanos // 1000,
             self._snapshot_if_due(),
-            self._notes_if_changed(),
+            None if self.notes == self._stored_notes else self._changed_notes(),
             self._leased,
             self._webhook,
         )
@@ -144,9 +149,7 @@ class TaskLog(Feed):
         self._base = Base(self.version, self.size)
         return self.fold.task.SerializeToString()
 
-    def _notes_if_changed(self) -> bytes | None:
-        if self.notes == self._stored_notes:
-            return None
+    def _changed_notes(self) -> bytes:
         self._stored_notes = dict(self.notes)
         return json.dumps(self.notes).encode()
 
@@ -163,7 +166,10 @@ class TaskLog(Feed):
         if state not in RUNNING:
             self._logs.on_outcome(state, time.monotonic() - self._began if self._began else None)
             self._began = None
-        self._flush()
+        if self.sent < self.version:
+            self._flush()
+        else:
+            self._flushing = False
 
     def close(self, error: Exception) -> None:
         super().close(error.with_traceback(None))  # Its frames would keep a request in memory.

@@ -24,7 +24,9 @@ class Fold:
         self.state = self._status.state
         self.answered: t.TaskStatus | None = None
         """The status that the caller's latest message was an answer to."""
-        self._artifacts = {artifact.artifact_id: artifact for artifact in task.artifacts}
+        self._artifacts: dict[str, t.Artifact] = {}
+        if task.artifacts:
+            self._artifacts = {artifact.artifact_id: artifact for artifact in task.artifacts}
 
     def artifact(self, id: str) -> t.Artifact | None:
         return self._artifacts.get(id)

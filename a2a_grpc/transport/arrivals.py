@@ -32,6 +32,7 @@ class _Arrival:
 
 class Arrivals:
     def __init__(self, limits: Limits) -> None:
+        self._loop = asyncio.get_running_loop()
         self._timeout = limits.request_timeout
         self._budget = limits.budget
         self._slack = limits.budget.size // _SLACK_PART
@@ -42,7 +43,7 @@ class Arrivals:
         self._last_size = self._unexplained_bytes()
 
     async def read(self, context: Any, account: str, timed: bool = True) -> object:
-        task = asyncio.current_task()
+        task = asyncio.current_task(self._loop)
         assert task
         arrival = _Arrival(account, time.monotonic() + self._timeout if timed else math.inf)
         self._arriving[task] = arrival

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
@@ -88,7 +88,7 @@ Claim = Callable[[Exchange, Site], Binding | SelfServing | None]
 
 def parse_json(body: bytearray, limits: Limits) -> Any:
     """Empties a large body, so that it is not in memory beside the request that is made from it."""
-    check_body(cast(bytes, body), limits)
+    check_body(body, limits)
     try:
         return codec.loads(body)
     except ValueError as error:

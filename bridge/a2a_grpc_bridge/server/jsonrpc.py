@@ -52,7 +52,7 @@ def claim(exchange: Exchange, site: Site) -> "JsonRpc | None":
     tenant, _, rest = exchange.path[1:].partition("/")
     if rest or f"/{tenant}" in ROUTES.fixed:
         return None
-    return JsonRpc(site.limits, exchange.version, unquote(tenant))
+    return JsonRpc(site.limits, exchange.version, tenant and unquote(tenant))
 
 
 def _find(name: str, version: str) -> _Method:
