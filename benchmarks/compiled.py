@@ -61,7 +61,7 @@ GO_PEER = Compiled(
 )
 RUST_PEER = Compiled(
     folder="rust",
-    command=("cargo", "build", "--release", "--target-dir", str(CACHE / "cargo")),
-    product=CACHE / "cargo/release/peer",
+    command=("cargo", "build", "--release", "--target-dir", "target"),
+    product=Path("target/release/peer"),
     builds_in_ci=False,
 )
