@@ -1,5 +1,6 @@
 """Reads Server-Sent Events by the WHATWG rules, however the bytes are split."""
 
+import re
 from codecs import BOM_UTF8
 
 from a2a_grpc.errors import ResourceExhaustedError
@@ -9,6 +10,8 @@ Frame = tuple[bytes, bytes | bytearray]
 _CR = ord("\r")
 _LF = ord("\n")
 _LONGEST_NAME = 100
+# Nearly every event is one line of data and a blank line.
+_PLAIN_EVENT = re.compile(rb"data: ([^\r\n]*+)\r?\n\r?\n")
 
 
 class EventParser:
@@ -36,7 +39,7 @@ class EventParser:
         if ends_earlier_line:
             chunk = chunk[1:]
         events: list[Frame] = []
-        for line in chunk.splitlines(keepends=True):
+        for line in self._take_plain_events(chunk, events).splitlines(keepends=True):
             if len(self._data) + len(self._line) + len(line) > self._room:
                 raise ResourceExhaustedError.past("max_message_size", self._limit, "the agent's event is too large")
             if line[-1] not in b"\r\n":
@@ -64,6 +67,17 @@ class EventParser:
             elif line.startswith(b"event:") or line == b"event":
                 self._name = line[6:].removeprefix(b" ")[:_LONGEST_NAME]
         return events
+
+    def _take_plain_events(self, chunk: bytes, events: list[Frame]) -> bytes:
+        """Adds those with which a chunk begins, and returns the rest."""
+        if self._line or self._data or self._name or len(chunk) > self._limit:
+            return chunk
+        end = 0
+        while event := _PLAIN_EVENT.match(chunk, end):
+            events.append((b"", event[1]))
+            end = event.end()
+            self._first = False
+        return chunk[end:]
 
     def _take_long_data(self) -> bool:
         """A large event is most often one line, which then becomes its data without being copied."""
