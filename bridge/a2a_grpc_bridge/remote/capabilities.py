@@ -15,10 +15,9 @@ def _needs_webhooks(operation: s.AnyOperation, request: Any) -> bool:
 
 
 def check_offered(found: Found, operation: s.AnyOperation, request: Any) -> None:
-    capabilities = found.card.capabilities
-    if not capabilities.push_notifications and _needs_webhooks(operation, request):
+    if _needs_webhooks(operation, request) and not found.card.capabilities.push_notifications:
         raise e.PushNotificationNotSupportedError("the agent sends no webhooks; a bridge with --store does")
-    if operation is s.EXTENDED_CARD and not capabilities.extended_agent_card:
+    if operation is s.EXTENDED_CARD and not found.card.capabilities.extended_agent_card:
         raise e.UnsupportedOperationError("the agent has no extended card")
     if request.tenant and not found.generation.has_tenants:
         raise e.InvalidParamsError.at("tenant", "cannot be passed to an agent older than A2A 1.0")

@@ -15,11 +15,17 @@ _REFUSED = frozenset({t.TASK_STATE_FAILED, t.TASK_STATE_REJECTED})
 
 
 def holds_content(parts: Iterable[t.Part]) -> bool:
-    return any(not part.HasField("text") or part.text for part in parts)
+    for part in parts:  # noqa: SIM110 (every bridged call comes here, and a generator costs three times as much)
+        if not part.HasField("text") or part.text:
+            return True
+    return False
 
 
 def has_answer(task: t.Task) -> bool:
-    return any(holds_content(each.parts) for each in task.artifacts) or holds_content(task.status.message.parts)
+    for artifact in task.artifacts:
+        if holds_content(artifact.parts):
+            return True
+    return holds_content(task.status.message.parts)
 
 
 def gather(messages: Sequence[t.Message]) -> t.Message | None:

@@ -1,24 +1,23 @@
 """Fills in, in place, what 1.0 requires of a task or a message and the agent left out."""
 
-from collections import Counter
-
 from a2a_grpc import types as t
 from a2a_grpc.errors import InvalidAgentResponseError
 from a2a_grpc.values import digest
 
 
-def mend_message(message: t.Message, seen: Counter[str] | None = None) -> t.Message:
-    message.role = message.role or t.ROLE_AGENT
+def mend_message(message: t.Message, seen: dict[str, int] | None = None) -> t.Message:
+    if not message.role:
+        message.role = t.ROLE_AGENT
     if not message.message_id:
         # Made from the content, so that every reading of the task agrees.
         name = digest(*(part.SerializeToString(deterministic=True) for part in message.parts))
-        seen = Counter() if seen is None else seen
-        seen[name] += 1
+        seen = {} if seen is None else seen
+        seen[name] = seen.get(name, 0) + 1
         message.message_id = f"{name}-{seen[name]}"
     return message
 
 
-def mend_status(status: t.TaskStatus, seen: Counter[str] | None = None) -> None:
+def mend_status(status: t.TaskStatus, seen: dict[str, int] | None = None) -> None:
     if not status.HasField("message"):
         return
     if status.message.parts:
@@ -30,7 +29,7 @@ def mend_status(status: t.TaskStatus, seen: Counter[str] | None = None) -> None:
 def mend_task(task: t.Task) -> t.Task:
     if not task.id or not task.HasField("status"):
         raise InvalidAgentResponseError("the agent's reply holds no task with an id and a status")
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     for message in task.history:
         mend_message(message, seen)
     mend_status(task.status, seen)

@@ -23,6 +23,7 @@ from a2a_grpc_bridge.remote.repairs.sending import Sending, check_reply
 
 # Enough to get over a cut connection. A caller does better to hear of an outage than to wait it out unawares.
 _PATIENCE = 1.0
+_NO_OPTIONS = t.SendMessageConfiguration()
 
 
 class Repaired(s.Dispatcher):
@@ -138,6 +139,8 @@ class Repaired(s.Dispatcher):
 
 def _reply_options(request: t.SendMessageRequest) -> t.SendMessageConfiguration:
     """What the caller asked of the reply, kept apart from the request, which is changed on its way."""
+    if not request.HasField("configuration"):
+        return _NO_OPTIONS
     configuration = request.configuration
     asked = t.SendMessageConfiguration(return_immediately=configuration.return_immediately)
     if configuration.HasField("history_length"):
