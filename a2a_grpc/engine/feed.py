@@ -22,8 +22,7 @@ class Feed:
     Readers at one position share a large event, so nobody may change what is yielded.
     """
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+    def __init__(self) -> None:
         self.fold = _NO_TASK
         self.events: list[bytes] = []
         """The latest events, ending at `version`. A large new task keeps visible ones only while it has readers."""
@@ -87,7 +86,7 @@ class Feed:
     async def changed(self) -> None:
         if self.error:
             raise copy.copy(self.error)  # One instance would gather every reader's traceback.
-        waiter = self._loop.create_future()
+        waiter = asyncio.get_running_loop().create_future()
         self._waiters.add(waiter)
         try:
             await waiter

@@ -23,8 +23,6 @@ class Logs:
 
     def __init__(self, store: Store, on_outcome: Callable[[State, float | None], None]) -> None:
         self.store = store
-        self.loop = asyncio.get_running_loop()
-        """Kept, because before Python 3.12 each request for it is a system call."""
         self.on_outcome = on_outcome
         self._webhook_owed: Callable[[], None] = lambda: None
         self._stranded = False

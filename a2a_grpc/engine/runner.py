@@ -80,7 +80,7 @@ class Runner:
         log = run.log
         run.enter(weight)
         place = self._slots.enter(run.account)
-        task = self._logs.loop.create_task(self._run(turn, executor, place, contested, lazy))
+        task = asyncio.get_running_loop().create_task(self._run(turn, executor, place, contested, lazy))
         run.runner = task
         log.begin_turn(task)
         self._turns[task] = (run, place)

@@ -27,7 +27,7 @@ class TaskLog(Feed):
     """After a failed write its fold is ahead of the store for good, so it is closed and never repaired."""
 
     def __init__(self, logs: "Logs", key: Key) -> None:
-        super().__init__(logs.loop)
+        super().__init__()
         self.key = key
         self.notes: dict[str, str] = {}
         """Stored with the next write."""
@@ -114,7 +114,7 @@ class TaskLog(Feed):
         """Commits what has been added, together with whatever follows before the loop's next round."""
         if not self._flushing:
             self._flushing = True
-            self._loop.call_soon(self._flush)
+            asyncio.get_running_loop().call_soon(self._flush)
 
     def _flush(self) -> None:
         if self.error or self.sent == self.version:
