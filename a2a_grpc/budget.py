@@ -71,7 +71,7 @@ class _Waiter:
 @dataclass(slots=True)
 class _Account:
     held: int = 0
-    in_lobby: int = 0
+    in_lobby: Counter[Stage] = field(default_factory=Counter)
     """Bytes that wait for room, and are in memory meanwhile."""
     by_stage: Counter[Stage] = field(default_factory=Counter)
     seniors: "dict[Stage, Hold]" = field(default_factory=dict)
@@ -91,6 +91,11 @@ class _Account:
         return 0  # Work under way makes room only by going on.
 
 
+def _waiting_beside(hold: "Hold", in_lobby: Counter[Stage]) -> int:
+    """A turn's events may fill more of the lobby than the rest, so they must not push out the turn's own reader."""
+    return in_lobby.total() - (0 if hold.stage is Stage.TASK else in_lobby[Stage.TASK])
+
+
 class Budget:
     def __init__(self, size: int) -> None:
         self.size = size
@@ -103,7 +108,7 @@ class Budget:
         self._half = size // 2
         self._counted = 0
         """The same, but with no caller counting for more than half of the budget."""
-        self._in_lobby = 0
+        self._in_lobby: Counter[Stage] = Counter()
         self._accounts: dict[str, _Account] = {}
         self._waiting: dict[str, _Account] = {}
         """In the order in which they are served next."""
@@ -184,9 +189,11 @@ class Budget:
         # A refused request is simply sent again, but a refused event fails its task, so events may fill more.
         lobby = self.size if hold.stage is Stage.TASK else self.size // _LOBBY_PART
         account = self._accounts.get(hold.account)
-        if account and account.in_lobby:
-            return account.in_lobby + size <= lobby // 2 and self._in_lobby + size <= lobby
-        return self._in_lobby < lobby
+        own = _waiting_beside(hold, account.in_lobby) if account else 0
+        everyones = _waiting_beside(hold, self._in_lobby)
+        if own:
+            return own + size <= lobby // 2 and everyones + size <= lobby
+        return everyones < lobby
 
     async def _wait(self, hold: "Hold", size: int, in_memory: int, seconds: float | None) -> None:
         if in_memory and not self._lobby_has_room(hold, in_memory):
@@ -195,8 +202,8 @@ class Budget:
         waiter = _Waiter(hold, size, asyncio.get_running_loop().create_future())
         account.waiters[waiter] = None
         self._waiting[hold.account] = account
-        account.in_lobby += in_memory
-        self._in_lobby += in_memory
+        account.in_lobby[hold.stage] += in_memory
+        self._in_lobby[hold.stage] += in_memory
         try:
             async with asyncio.timeout(seconds):
                 await waiter.granted
@@ -204,8 +211,8 @@ class Budget:
             if waiter.granted.cancelled():
                 raise self.refusal() from None
         finally:
-            account.in_lobby -= in_memory
-            self._in_lobby -= in_memory
+            account.in_lobby[hold.stage] -= in_memory
+            self._in_lobby[hold.stage] -= in_memory
             del account.waiters[waiter]
             self._tidy(hold.account)
 

@@ -113,6 +113,20 @@ async def test_only_so_many_bytes_that_exist_may_wait():
         wait.cancel()
 
 
+async def test_a_turn_that_waits_for_room_does_not_get_its_reader_refused():
+    budget = Budget(16 * MIB)
+    greedy(budget, "a")
+    assert budget.hold("a", Stage.TASK).take(MIB)
+    waits = [
+        asyncio.create_task(budget.hold("a", stage).reserve(2 * MIB, in_memory=2 * MIB))
+        for stage in (Stage.TASK, Stage.REPLY, Stage.REPLY)
+    ]
+    await settled()
+    assert [wait.done() and wait.exception() is not None for wait in waits] == [False, False, True]
+    for wait in waits:
+        wait.cancel()
+
+
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 12), st.integers(0, 6), st.booleans()), max_size=30))
 def test_any_mix_of_work_ends_stays_in_bounds_and_leaves_nothing_held(jobs):
     budget = Budget(16 * MIB)
