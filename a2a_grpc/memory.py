@@ -56,19 +56,23 @@ class _Heap:
     """Large blocks are quickest to reuse from the heap, but leave holes there that can double the process's size."""
 
     def __init__(self) -> None:
-        self._is_tight = False
+        self.is_tight = False
+        """The budget is crowded, so memory is worth more than time."""
 
     def tighten(self) -> None:
-        if not self._is_tight:
-            self._is_tight = True
+        if not self.is_tight:
+            self.is_tight = True
             _map_blocks_from(_TIGHT_BLOCK)
 
     def relax(self) -> None:
-        if self._is_tight:
-            self._is_tight = False
+        if self.is_tight:
+            self.is_tight = False
             _map_blocks_from(_ROOMY_BLOCK)
             gc.collect()  # Calls that broke off leave cycles in libraries, and an idle process never collects them.
             return_freed_memory()
+
+
+HEAP = _Heap()
 
 
 def _map_blocks_from(size: int) -> None:
@@ -79,8 +83,7 @@ def _map_blocks_from(size: int) -> None:
 
 async def return_memory_after_bursts(budget: Budget) -> None:
     """While the budget is crowded, large blocks go back at once. The rest does when the burst is over."""
-    heap = _Heap()
-    budget.on_crowded = heap.tighten
+    budget.on_crowded = HEAP.tighten
     returned_at = budget.released
     while True:
         before = budget.released
@@ -90,4 +93,4 @@ async def return_memory_after_bursts(budget: Budget) -> None:
             returned_at = budget.released
             return_freed_memory()
         if is_quiet and not budget.is_crowded:
-            heap.relax()
+            HEAP.relax()

@@ -5,6 +5,7 @@ import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -17,13 +18,17 @@ from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from a2a_grpc import types as t
+from a2a_grpc.budget import SMALL
 from a2a_grpc.errors import InvalidAgentResponseError
+from a2a_grpc.memory import HEAP
 from a2a_grpc.types import v03
 from a2a_grpc.types.descriptors import is_repeated
 from a2a_grpc.values import FieldError, fill_struct, fill_value, read_struct, read_value
+from a2a_grpc_bridge import large_json
 
 Json = dict[str, Any]
 M = TypeVar("M", bound=Message)
+LARGE_TEXT = 2 * 1024 * 1024
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DIGITS = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
 _NUMBER = re.compile(r"[-+]?+([0-9]++\.?+[0-9]*+|\.[0-9]++)([eE][-+]?+[0-9]++)?+")
@@ -41,6 +46,9 @@ _ALWAYS: dict[type, Json] = {
 def loads(data: bytes | bytearray) -> Any:
     """Parses JSON with every integer exact. Raises `ValueError`."""
     data = data[3:] if data.startswith(BOM_UTF8) else data
+    if len(data) >= LARGE_TEXT:
+        with suppress(RecursionError):
+            return large_json.read(data)
     if data.translate(_DIGITS).find(b"0" * 19) < 0:
         return orjson.loads(data)
     # orjson rounds integers beyond 64 bits, or refuses them. Here it only checks what `json` would let by.
@@ -49,6 +57,14 @@ def loads(data: bytes | bytearray) -> Any:
         return json.loads(data)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def write(value: Any) -> bytes:
+    """For JSON that came through protobuf, and may be large."""
+    if HEAP.is_tight:
+        return large_json.write(value)
+    data = orjson.dumps(value)
+    return data if len(data) < SMALL else bytes(memoryview(data))  # The copy lacks orjson's reserve.
 
 
 def dumps(value: Any) -> bytes:

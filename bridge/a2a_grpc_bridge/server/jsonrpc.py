@@ -4,8 +4,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-import orjson
-
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -134,7 +132,7 @@ class JsonRpc:
         return with_final(answer) if operation.streaming and generation.marks_final else answer
 
     def _reply(self, result: Any) -> bytes:
-        return orjson.dumps({"jsonrpc": "2.0", "id": self._id, "result": result})
+        return codec.write({"jsonrpc": "2.0", "id": self._id, "result": result})
 
     def result(self, operation: s.AnyOperation, response: Any) -> bytes:
         return self._reply(self._dialect.result_down(operation, codec.encode(response)))

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import orjson
-
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -61,10 +59,10 @@ class Rest:
 
     def result(self, operation: s.AnyOperation, response: Any) -> bytes:
         body = codec.encode(response)
-        return orjson.dumps(card_down(body) if self._old_card else body)
+        return codec.write(card_down(body) if self._old_card else body)
 
     def frame(self, event: t.StreamResponse) -> bytes:
-        return b"data: %b\n\n" % orjson.dumps(codec.encode(event))
+        return b"data: %b\n\n" % codec.write(codec.encode(event))
 
     def failure(self, error: e.A2AError) -> tuple[int, bytes]:
         return error.http_status, codec.dumps(rest_error(error))

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
-
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -106,7 +104,7 @@ class Rest03:
             return await self._site.card(tenant, call.origin)
 
     def result(self, operation: s.AnyOperation, response: Any) -> bytes:
-        return orjson.dumps(rest03.response_down(operation, response, self._file_bytes))
+        return codec.write(rest03.response_down(operation, response, self._file_bytes))
 
     def frame(self, event: t.StreamResponse) -> bytes:
         return b"data: %b\n\n" % self.result(s.STREAM, event)

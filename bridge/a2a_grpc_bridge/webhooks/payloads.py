@@ -1,7 +1,5 @@
 """What a delivery says, in the generation that registered its webhook."""
 
-import orjson
-
 from a2a_grpc.engine.outbox import Delivery
 from a2a_grpc.service import GET
 from a2a_grpc_bridge import codec
@@ -15,7 +13,7 @@ def body_of(delivery: Delivery) -> bytes:
         document = JSONRPC[generation.version](upstream=False).result_down(GET, document)
     if generation.caller_names_tasks:
         document["taskId"] = document["id"]
-    return orjson.dumps(document)
+    return codec.write(document)
 
 
 def headers_of(delivery: Delivery) -> dict[str, str]:

@@ -5,7 +5,6 @@ import uuid
 from dataclasses import replace
 from typing import Any
 
-import orjson
 from yarl import URL
 
 from a2a_grpc import service as s
@@ -54,7 +53,7 @@ class JsonRpcClient(JsonWire):
         if edit:
             params = edit(params)
         id = f"{self._id_prefix}-{next(self._count):012x}"
-        body = orjson.dumps({"jsonrpc": "2.0", "id": id, "method": shapes.methods[operation], "params": params})
+        body = codec.write({"jsonrpc": "2.0", "id": id, "method": shapes.methods[operation], "params": params})
         url = below(self._url, self._paths[operation]) if self._paths else self._url
         return "POST", url, headers, body
 

@@ -4,7 +4,6 @@ import re
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import orjson
 from yarl import URL
 
 from a2a_grpc import service as s
@@ -63,7 +62,7 @@ def _request(verb: str, base: URL, path: str, headers: dict[str, str], fields: J
         path = "/".join(step if step.strip(".") else step.replace(".", "%2E") for step in path.split("/"))
     url = below(base, path)
     if verb == "POST":
-        return verb, url, headers, orjson.dumps(fields)
+        return verb, url, headers, codec.write(fields)
     if fields:
         pairs = {name: str(value).lower() if type(value) is bool else value for name, value in fields.items()}
         joint = "&" if url.raw_query_string else "?"

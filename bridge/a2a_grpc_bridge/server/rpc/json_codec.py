@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import orjson
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
@@ -40,7 +39,7 @@ class _Json:
 
     def serialize(self, message: Message) -> bytes:
         known = codec.knows(type(message))
-        return orjson.dumps(codec.encode(message) if known else json_format.MessageToDict(message))
+        return codec.write(codec.encode(message) if known else json_format.MessageToDict(message))
 
 
 JSON: Codec = _Json()
