@@ -168,7 +168,7 @@ class Engine:
                 if run is None and log.size >= SMALL:
                     await self._reader.room_for_reply(log, send.account)
                 version = log.version
-                copy_task(log, task, send.request.configuration)
+                copy_task(log, task, send.configuration)
                 await log.reach(version)
                 return log, version
             except Conflict:
@@ -188,7 +188,7 @@ class Engine:
                     await asyncio.sleep(0)  # The turn and the store let go of their copies before we make ours.
                     await self._reader.room_for_reply(log, send.account)
                 if log.fold.state not in RUNNING:  # Another call may have answered it meanwhile.
-                    copy_task(log, task, send.request.configuration)
+                    copy_task(log, task, send.configuration)
                     return await log.reach(log.version)
             except Conflict:
                 task.Clear()

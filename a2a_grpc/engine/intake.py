@@ -1,6 +1,7 @@
 """Decides what a send is (a new task, an answer, or a repeat) and begins its turn."""
 
 import uuid
+from copy import deepcopy
 from dataclasses import dataclass
 
 from a2a_grpc import types as t
@@ -52,6 +53,8 @@ class Send:
     """As the caller gave it."""
     idempotency_key: str
     weight: int
+    configuration: t.SendMessageConfiguration
+    """As the caller gave it. A relay changes a large request in place, to spare a copy."""
     webhook: Webhook | None = None
 
 
@@ -78,6 +81,8 @@ class Intake:
             idempotency_key = digest(owner, idempotency_key)
             # An id made from the key lets the store's one rule, that a task is created once, find repeats.
             task_id = task_id or str(uuid.UUID(idempotency_key, version=4))
+        weight = weigh(request.SerializeToString(), t.SendMessageRequest)
+        configuration = request.configuration
         send = Send(
             request,
             call,
@@ -87,10 +92,11 @@ class Intake:
             bool(answered),
             message.context_id,
             idempotency_key,
-            weigh(request.SerializeToString(), t.SendMessageRequest),
+            weight,
+            configuration if weight < SMALL else deepcopy(configuration),
         )
-        if request.configuration.HasField("task_push_notification_config"):
-            config = request.configuration.task_push_notification_config
+        if configuration.HasField("task_push_notification_config"):
+            config = configuration.task_push_notification_config
             send.webhook = await self.outbox().prepare(send.key, config, call, _WEBHOOK_FIELD)
         return send
 

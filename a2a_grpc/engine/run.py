@@ -47,6 +47,8 @@ class Run:
         self.reply: t.Message | None = None
         """Answers the call in place of a task, if none has been stored by then."""
         self.may_reply = may_reply
+        self.request_weight = 0
+        """The memory that its request takes, unless that is small."""
         self._beside = 0
         """What the turn keeps beside the log: its request, and other tasks that it has read."""
         self._largest_read = 0
@@ -82,6 +84,7 @@ class Run:
         footprint = self.log.footprint
         footprint.enter(self.reader.budget, self.account, self.log.size)
         if request_weight >= SMALL:
+            self.request_weight = request_weight
             self._beside = request_weight
             footprint.keep_beside(request_weight)
 

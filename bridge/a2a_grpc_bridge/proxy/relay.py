@@ -35,6 +35,7 @@ PATIENCE = 15.0
 """How long an agent may be out of reach, or silent after a break that may have killed its work."""
 _CANCEL_SECONDS = 2.0
 _FINDING_PAUSE = 0.5
+LARGE_REQUEST = 1024 * 1024
 # An answer that meets one of these has changed nothing, so the agent is still waiting for it.
 _NOT_TAKEN = (
     NotSentError,
@@ -145,8 +146,11 @@ class _RelayedTurn:
 
     async def _send(self) -> None:
         turn = self._turn
-        request = t.SendMessageRequest()
-        request.CopyFrom(turn.request)
+        request = turn.request
+        is_large = self._run.request_weight >= LARGE_REQUEST
+        if not is_large:  # The call's log line takes the task's id from the original, which is worth a small copy.
+            request = t.SendMessageRequest()
+            request.CopyFrom(turn.request)
         immediate = request.configuration.return_immediately
         for name in ("task_push_notification_config", "history_length", "return_immediately"):
             request.configuration.ClearField(name)
@@ -158,6 +162,9 @@ class _RelayedTurn:
         sending = Sending(errand, request, live=not (errand.work_needs_stream and answering and immediate))
         try:
             await sending.prepare(self._policy)
+            if is_large and sending.live and errand.habits.trusted and errand.habits.reads:
+                # Or it would come back in the opening Task. A turn that then ends with no answer is read in full.
+                request.configuration.history_length = 0
             follower = sending.follower(self._policy, known=self._run.fold.task)
             await self._record(follower, frail=errand.work_needs_stream and sending.live)
         except e.UnsupportedOperationError:

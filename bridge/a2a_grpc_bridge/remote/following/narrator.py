@@ -58,6 +58,7 @@ class Narrator:
         self._until = until
         self._sent = sent
         self._before = before
+        self._before_weight = weigh(before.SerializeToString(), t.Task) if before else 0
         self._reader_has_task = known is not None
         self._size = 0
         self._told_weight = 0
@@ -77,9 +78,9 @@ class Narrator:
         return self._produced and status.state == t.TASK_STATE_COMPLETED
 
     def weight(self) -> int:
-        """Roughly the memory that is kept: the latest events or snapshot, what was said, and the ledger."""
+        """Roughly the memory that is kept: the task as it was, its latest news, what was said, and the ledger."""
         latest = max(self._told_weight, self._snapshot_weight)
-        return latest + self._said_weight + _TRAIL_BYTES * len(self.ledger.trails)
+        return self._before_weight + latest + self._said_weight + _TRAIL_BYTES * len(self.ledger.trails)
 
     def is_stale(self, task: t.Task) -> bool:
         """Whether the agent still shows the wait that our message ended."""
