@@ -54,13 +54,18 @@ class Protocol:
     version: str
     tag: str
     proto_package: str
+    is_current: bool
+    """Its messages are 1.0's, which the examples spell differently from 0.3's."""
 
     @property
     def file(self) -> str:
         return self.proto_package.replace(".", "/") + "/a2a.proto"
 
 
-PROTOCOLS = {"1.0": Protocol("1.0", "v1", "lf.a2a.v1"), "0.3": Protocol("0.3", "v03", "a2a.v1")}
+PROTOCOLS = {
+    "1.0": Protocol("1.0", "v1", "lf.a2a.v1", is_current=True),
+    "0.3": Protocol("0.3", "v03", "a2a.v1", is_current=False),
+}
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ class Job:
         values = {
             "package": self.package,
             "protocol": self.protocol,
-            "v1": self.protocol.version == "1.0",
+            "v1": self.protocol.is_current,
             "versions": VERSIONS,
         }
         root = HERE / "templates" / folder
