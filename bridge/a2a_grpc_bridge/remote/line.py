@@ -13,6 +13,7 @@ from a2a_grpc_bridge.remote.capabilities import missing
 from a2a_grpc_bridge.remote.credentials import HeaderRules
 from a2a_grpc_bridge.remote.discovery import Found
 from a2a_grpc_bridge.remote.following.inbox import READER
+from a2a_grpc_bridge.remote.following.policy import ClosedError
 from a2a_grpc_bridge.remote.habits import Habits
 from a2a_grpc_bridge.remote.locating import Locator
 from a2a_grpc_bridge.remote.tracebacks import without_frames
@@ -23,6 +24,7 @@ _READS = (s.GET, s.LIST)
 
 class Line(s.Dispatcher):
     def __init__(self, locator: Locator, headers: HeaderRules, budget: Budget) -> None:
+        self.is_closed = False
         self._budget = budget
         self._locator = locator
         self._headers = headers
@@ -60,6 +62,8 @@ class Line(s.Dispatcher):
             self._lacks -= {s.SEND, s.STREAM}
 
     async def _outgoing(self, found: Found, request: Any, call: s.Call, patient: bool, reader: Reader | None) -> Onward:
+        if self.is_closed:
+            raise ClosedError("the connection to the agent has been closed, as at a shutdown")
         if found.tenant:
             request.tenant = found.tenant
         return Onward(

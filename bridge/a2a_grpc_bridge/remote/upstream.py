@@ -78,4 +78,5 @@ class Upstream(s.Dispatcher):
         self.watcher.stop()
         self.locator.stop()
         await self.errands.flights.close(grace)
+        self.errands.line.is_closed = True
         await self._discovery.close()

@@ -15,8 +15,8 @@ FREE_FAILURES = 10
 MAX_DELAY_SECONDS = 2
 MAX_ADDRESSES = 10_000
 # A delayed call keeps its connection and buffers, so only so many are delayed. The rest are told to back off.
-MAX_DELAYED = 64
-_MAX_DELAYED_OF_ONE = 16
+MAX_DELAYED = 256
+_MAX_DELAYED_OF_ONE = 64
 _FORGIVEN_EACH_SECOND = 0.2
 _DELAY_STEP_SECONDS = 0.05
 _MOST_FAILURES = FREE_FAILURES + MAX_DELAY_SECONDS / _DELAY_STEP_SECONDS

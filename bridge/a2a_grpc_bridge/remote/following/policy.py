@@ -44,8 +44,14 @@ class NotTakenError(e.UnavailableError):
     """The reply to an answer was lost, and the task shows that the answer never arrived."""
 
 
+class ClosedError(e.UnavailableError):
+    """We have let go of the agent ourselves, so there is no use in trying again."""
+
+
 def may_pass(error: e.A2AError) -> bool:
     """Whether a read that failed in this way is worth another try."""
+    if isinstance(error, ClosedError):
+        return False
     unreachable = isinstance(error, e.UnavailableError | e.DeadlineExceededError)
     return unreachable or error.symptom in (e.Symptom.CUT, e.Symptom.BUSY)
 
