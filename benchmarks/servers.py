@@ -40,9 +40,10 @@ LEGACY = "Its legacy handler, memory"
 LEGACY_SQLITE = "Its legacy handler, SQLite"
 GO = "Go SDK, memory"
 RUST = "Rust SDK, memory"
+RUST_ONE_THREAD = "Rust SDK, one thread"
 FLOOR = "Floor"
 HTTP2_FLOOR = "Floor of --http2"
-COMPILED = {GO: GO_PEER, RUST: RUST_PEER}
+COMPILED = {GO: GO_PEER, RUST: RUST_PEER, RUST_ONE_THREAD: RUST_PEER}
 COMMANDS: dict[str, Command] = {
     HTTP2_MEMORY: ours("memory", ONE_PORT),
     HTTP2_SQLITE: ours(None, ONE_PORT),
@@ -54,6 +55,8 @@ COMMANDS: dict[str, Command] = {
     LEGACY_SQLITE: peer("sdk_server", "legacy", "sqlite"),
     GO: (GO_PEER.program,),
     RUST: (RUST_PEER.program,),
+    # With more threads, its agent at times runs too far ahead of the reader, and the SDK fails the stream.
+    RUST_ONE_THREAD: ("env", "TOKIO_WORKER_THREADS=1", RUST_PEER.program),
     FLOOR: peer("floor"),
     HTTP2_FLOOR: peer("floor_http2"),
 }

@@ -28,7 +28,7 @@ _CALL_TARGETS = {
 }
 _EVENT_TARGETS = {
     Target.HTTP2_EVENT: (s.HTTP2_MEMORY, s.FLOOR),
-    Target.HTTP2_EVENT_RUST: (s.HTTP2_MEMORY, s.RUST),
+    Target.HTTP2_EVENT_RUST: (s.HTTP2_MEMORY, s.RUST_ONE_THREAD),
     Target.EVENT_MEMORY: (s.MEMORY, s.FLOOR),
     Target.EVENT_SQLITE: (s.SQLITE, s.FLOOR),
 }
@@ -69,8 +69,9 @@ async def calls(plan: Plan) -> Figures:
 async def events(plan: Plan) -> Figures:
     """CPU for a streamed event"""
     count = max(plan.count(200), 100)
+    left_out = s.SDK_SQLITE, s.LEGACY_SQLITE, s.RUST
     widths = {"many": AT_ONCE, "one": 1}
-    names, note = s.available((name for name in s.COMMANDS if name not in (s.SDK_SQLITE, s.LEGACY_SQLITE)), plan.builds)
+    names, note = s.available((name for name in s.COMMANDS if name not in left_out), plan.builds)
     async with s.named(*names) as servers:
         loads = {(name, way): await chunks(servers[name], count, widths[way]) for way in widths for name in names}
         got = await interleave(loads, plan)
