@@ -8,7 +8,7 @@ from itertools import groupby
 import pytest
 
 from a2a_grpc.demo import demo
-from a2a_grpc.engine.outbox import lanes
+from a2a_grpc.engine.outbox import lanes, resting
 from tests.support.calls import chunks, client, running
 from tests.support.receiver import Receiver, word
 
@@ -20,6 +20,8 @@ async def test_no_event_is_lost_repeated_or_reordered_by_failures_and_full_lanes
 ):
     monkeypatch.setattr(lanes.Receiver, "width", 3)
     monkeypatch.setattr(lanes.Lane, "width", 4)
+    if replicas > 1:  # Each counts its own lanes, so a wake can be missed until this fallback, which is hurried too.
+        monkeypatch.setattr(resting, "LANE_WAIT", resting.LANE_WAIT / 100)
     rng, url = random.Random(9), new_store(kind)
     async with AsyncExitStack() as stack:
         receivers = [await stack.enter_async_context(Receiver()) for _ in range(2)]

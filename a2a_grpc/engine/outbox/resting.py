@@ -7,7 +7,7 @@ from a2a_grpc.engine.outbox.notifier import LONGEST_DELAY, Retries
 from a2a_grpc.store.base import NEVER, Rest, Webhook
 
 MICROSECONDS = 1_000_000
-_LANE_WAIT = 60
+LANE_WAIT = 60
 """Seconds after which a webhook that waits for a lane is woken anyway: the lane may have gone with its process."""
 
 
@@ -30,7 +30,7 @@ def parked(webhook: Webhook, now: float) -> Pause:
 
 def behind_others(webhook: Webhook, lane: Lane, now: float) -> Pause:
     """Nothing has failed; the lane is full."""
-    return Pause(Rest(webhook, _micros(now + _LANE_WAIT), lane.name), lane)
+    return Pause(Rest(webhook, _micros(now + LANE_WAIT), lane.name), lane)
 
 
 def after_failure(webhook: Webhook, retries: Retries, now: float, delay: float, lane: Lane | None = None) -> Pause:
@@ -42,5 +42,5 @@ def after_failure(webhook: Webhook, retries: Retries, now: float, delay: float, 
 
 
 def until_receiver_is_back(webhook: Webhook, retries: Retries, now: float, receiver: Receiver) -> Pause:
-    delay = min(max(failing_for(webhook, now), _LANE_WAIT), LONGEST_DELAY)
+    delay = min(max(failing_for(webhook, now), LANE_WAIT), LONGEST_DELAY)
     return after_failure(webhook, retries, now, delay, receiver)

@@ -166,6 +166,7 @@ class Follower:
             self._inbox.close()
         if self._lookup:
             self._lookup.cancel()
+        self._lookup = None  # A canceled task keeps its frames, and they keep us.
         self._lookup = None  # A canceled task keeps its frames, and they would keep the follower.
         self._inbox = None
         self._on_reply = False
