@@ -14,6 +14,7 @@ from tests.support.docs import blocks, commands
 from tests.support.operating import CARD, Typed, call_every_interface, fetch, under_uvicorn, words
 from tests.support.processes import Process, free_port
 
+pytestmark = pytest.mark.slow
 PAGE = "docs/deployment.md"
 HTTP = {"1.0", "0.3", "http+json", "http+json-0.3"}
 HELLO = {"message": {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "hello"}]}}

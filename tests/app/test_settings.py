@@ -14,6 +14,7 @@ from tests.support.docs import blocks, commands
 from tests.support.operating import Typed
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.slow
 PAGE = "docs/configuration.md"
 OPTIONS = [name for name, field in Settings.model_fields.items() if field.title]
 # Tried in turn, to find a value that an option takes and that is not its default.

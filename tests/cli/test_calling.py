@@ -26,6 +26,7 @@ from tests.support.cutter import behind_cutter
 from tests.support.docs import commands
 from tests.support.processes import BIN, COMMAND, free_port, run_cli
 
+pytestmark = pytest.mark.slow
 HOSTILE = "a\x1b]0;title\x07\x9b2J\rb\n\nState: FORGED"
 
 

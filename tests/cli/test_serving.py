@@ -14,6 +14,7 @@ from tests.support.calls import client, collect, eventually, state, texts
 from tests.support.operating import CARD, NOT_SERVING, SERVING, fetch, health, run_typed
 from tests.support.processes import ANY_PORTS, Process, Served, free_port, need, run_cli
 
+pytestmark = pytest.mark.slow
 AGENT = '''
 from a2a_grpc import agent, types
 

@@ -12,6 +12,7 @@ from tests.support.calls import CURRENT, Calls, chunks, client, collect, eventua
 from tests.support.tricks import tricky
 from tests.support.writes import ASKING, DONE, WORKING
 
+pytestmark = pytest.mark.slow
 every_store = pytest.mark.parametrize("kind", ["memory", "sqlite", "postgres"])
 
 

@@ -18,6 +18,7 @@ from tests.support.docs import commands
 from tests.support.operating import Typed, fetch, metric, run_typed
 from tests.support.processes import ROOT, Served
 
+pytestmark = pytest.mark.slow
 PAGE = "docs/observing.md"
 TRACE, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACEPARENT = {"traceparent": f"00-{TRACE}-{SPAN}-01"}

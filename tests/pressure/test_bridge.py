@@ -26,6 +26,7 @@ from tests.support.calls import Calls, client, collect, eventually, request, run
 from tests.support.pressure import heavy
 from tests.support.scripted import old_task, scripted
 
+pytestmark = pytest.mark.slow
 DONE = t.TASK_STATE_COMPLETED
 FILE = t.Part(raw=bytes(range(256)) * 4097, filename="all.bin")
 DIALECTS = ("1.0", "0.3", "grpc")

@@ -17,6 +17,8 @@ from tests.support.calls import eventually, running
 from tests.support.scripted import scripted
 from tests.support.writes import DONE, opened
 
+pytestmark = pytest.mark.slow
+
 
 async def test_absent_agents_are_looked_for_at_one_pace_in_all_and_logged_once_each(caplog):
     count = 40
@@ -62,7 +64,6 @@ async def test_sweeping_ten_times_the_tasks_takes_about_ten_times_the_steps(tmp_
     assert 5 * taken[0] < taken[1] < 12 * taken[0]
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 async def test_a_hundred_webhooks_that_hang_do_not_each_keep_a_large_task(tmp_path):
     assert await hanging_webhooks(Lab(tmp_path, shrink=1), wait=0.5) < 250

@@ -7,8 +7,9 @@ import pytest
 from tests.pressure.soak import Pace, soak
 from tests.pressure.stage import KINDS
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc, and calls from a second loopback address")
 @pytest.mark.parametrize("kind", KINDS)
 async def test_a_capped_server_outlasts_a_noisy_caller_and_serves_a_quiet_one(kind):

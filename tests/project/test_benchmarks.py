@@ -18,6 +18,7 @@ from benchmarks.targets import Target
 from tests.support.docs import commands
 from tests.support.processes import ROOT, need
 
+pytestmark = pytest.mark.slow
 PAGE = ROOT / "docs/benchmarks.md"
 
 

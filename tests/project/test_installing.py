@@ -9,6 +9,8 @@ import pytest
 from tests.support.calls import client, texts
 from tests.support.processes import ROOT, Process, free_port, need
 
+pytestmark = pytest.mark.slow
+
 
 def run(*command, cwd):
     return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout

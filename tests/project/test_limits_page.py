@@ -14,6 +14,7 @@ from a2a_grpc_bridge.remote.forms import contexts
 from a2a_grpc_bridge.remote.repairs import canceling, recall
 from a2a_grpc_bridge.security import signing, slowing
 from a2a_grpc_bridge.server import listener
+from a2a_grpc_bridge.server.http2 import connection, heads, lifetime
 from a2a_grpc_bridge.settings import Settings
 from a2a_grpc_bridge.webhooks import posting
 from tests.support.processes import ROOT
@@ -23,6 +24,11 @@ FIXED = {
     "nesting": limits.MAX_NESTING,
     "headers": listener.MAX_HEADER_SIZE,
     "health and reflection": health.OPEN_REQUEST.size,
+    "HTTP/2 arrivals": connection.MAX_ARRIVING,
+    "HTTP/2 held bytes": connection.MAX_HELD,
+    "HTTP/2 idle frames": connection.MAX_IDLE_FRAMES,
+    "HTTP/2 header block": heads.MAX_BLOCK_SIZE,
+    "HTTP/2 idle time": lifetime.IDLE_SECONDS,
     "id": limits.MAX_ID_BYTES,
     "page size": validation.MAX_PAGE_SIZE,
     "webhooks": limits.MAX_WEBHOOKS,

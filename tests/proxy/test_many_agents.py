@@ -13,6 +13,7 @@ from tests.support.docs import blocks, commands
 from tests.support.operating import CARD, NOT_SERVING, SERVING, Typed, call_every_interface, fetch, health, metric
 from tests.support.processes import free_port
 
+pytestmark = pytest.mark.slow
 PAGE = "docs/configuration.md"
 
 

@@ -21,6 +21,7 @@ from tests.support.processes import Served
 from tests.support.receiver import Receiver
 from tests.support.scripted import old_task, scripted
 
+pytestmark = pytest.mark.slow
 NAMES = ["sdk02", "fasta2"]
 both = pytest.mark.parametrize("name", NAMES)
 KEYS = {"ann": "a" * 32, "bob": "b" * 32}

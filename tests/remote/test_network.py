@@ -18,6 +18,7 @@ from tests.support.calls import client, running, texts
 from tests.support.processes import need
 from tests.support.security import Authority
 
+pytestmark = pytest.mark.slow
 # Only the proxy knows this name, and it takes it to mean loopback.
 HOST = "agent.invalid"
 both = pytest.mark.parametrize("dialect", ["1.0", "grpc"])

@@ -12,6 +12,7 @@ from a2a_grpc_bridge.dialects import JSONRPC, rest03
 from tests.support.calls import client, request, state, texts
 from tests.support.security import DIALECTS, Issuer, http
 
+pytestmark = pytest.mark.slow
 EVERYTHING = " ".join(["any", *s.OPERATIONS])
 OFFERED = {
     "grpc": s.OPERATIONS.values(),

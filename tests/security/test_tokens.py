@@ -13,6 +13,8 @@ from a2a_grpc_bridge.security import bearer
 from tests.support.calls import client, collect, eventually, running, state
 from tests.support.security import AUDIENCE, DIALECTS, Issuer, Key, card_of, who, witness
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def quick_refetch(monkeypatch):

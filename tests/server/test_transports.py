@@ -25,6 +25,7 @@ from tests.support.calls import CURRENT, OLDER, chunks, client, collect, eventua
 from tests.support.processes import Served
 from tests.support.wire import http, raw_grpc
 
+pytestmark = pytest.mark.slow
 STREAM = "/lf.a2a.v1.A2AService/SendStreamingMessage"
 
 

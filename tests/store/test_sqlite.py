@@ -23,6 +23,8 @@ from tests.support.calls import chunks, client, collect, eventually, running, st
 from tests.support.tricks import serve, tricky
 from tests.support.writes import DONE, KEY, opened, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "meant"),
@@ -62,7 +64,6 @@ def test_commits_reach_the_drive_on_macos_too(tmp_path):
         ]
 
 
-@pytest.mark.slow
 async def test_another_programs_short_lock_is_waited_out(new_store, tmp_path):
     async with running(tricky, store=new_store("sqlite")) as server, client(server) as calls:
         events = calls.stream("tick 5")
@@ -91,7 +92,6 @@ async def test_a_long_lock_is_an_error_and_health_follows_it_while_nobody_calls(
     assert told == [False, True]
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can change another process's limits")
 async def test_a_send_too_large_for_the_disk_fails_alone(new_store, tmp_path):
     with serve(new_store("sqlite")) as server:
@@ -135,7 +135,6 @@ def fill_up(folder):
             filler.write(bytes(4096))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("size", [20_000, 3 * MIB])
 async def test_a_full_disk_is_swept_and_then_takes_writes_again(small_disk, size, restart):

@@ -10,6 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from tests.stubs.support import PATIENT, contents, refusal, run, stubs
 from tests.support.processes import BIN, ROOT, need
 
+pytestmark = pytest.mark.slow
 PROTOS = {f"proto/{name}": text for name, text in contents(ROOT / "proto").items() if name.endswith(".proto")}
 V1 = "proto/lf/a2a/v1/a2a.proto"
 

@@ -19,6 +19,7 @@ from tests.support.processes import BIN, Process, free_port, need
 from tests.support.pushing import Push
 from tests.support.receiver import HANG, Receiver, word
 
+pytestmark = pytest.mark.slow
 SECRET = base64.b64encode(bytes(range(32))).decode()
 ECHO = ["submitted", "working", "hi", "completed"]
 

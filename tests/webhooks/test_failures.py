@@ -23,7 +23,7 @@ from tests.support.calls import chunks, client, eventually, running
 from tests.support.pushing import Push
 from tests.support.receiver import HANG, Receiver, word
 
-pytestmark = pytest.mark.usefixtures("hurried")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hurried")]
 ECHO = ["submitted", "working", "hi", "completed"]
 every_store = pytest.mark.parametrize("kind", ["memory", "sqlite", "postgres"])
 
