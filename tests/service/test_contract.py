@@ -225,9 +225,7 @@ async def test_a_context_is_kept_and_must_agree_with_the_task(agent):
 
 
 async def test_tasks_are_listed_latest_first_with_filters_and_pages(agent):
-    if agent.is_old:
-        pytest.skip("0.3 has no way to ask")
-    if not agent.lists:
+    if agent.is_old or not agent.lists:
         with pytest.raises(e.UnsupportedOperationError, match="ListTasks"):
             await agent.list()
         return
