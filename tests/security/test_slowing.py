@@ -8,7 +8,13 @@ import pytest
 
 from a2a_grpc import errors as e
 from a2a_grpc_bridge.security import slowing
-from a2a_grpc_bridge.security.slowing import FREE_FAILURES, MAX_ADDRESSES, MAX_DELAY_SECONDS, Failures
+from a2a_grpc_bridge.security.slowing import (
+    FREE_FAILURES,
+    MAX_ADDRESSES,
+    MAX_DELAY_SECONDS,
+    MAX_DELAYED_OF_ONE,
+    Failures,
+)
 from tests.support.calls import client, eventually, running, texts
 from tests.support.security import BOB, witness
 
@@ -37,8 +43,8 @@ async def test_guesses_are_held_back_while_a_valid_caller_at_that_address_is_ser
         for _ in range(FREE_FAILURES):
             with pytest.raises(e.UnauthenticatedError):
                 await guesser.get("x")
-        held = [asyncio.create_task(guesser.get("x")) for _ in range(16)]
-        await eventually(lambda: len(clock.delays) == 16)
+        held = [asyncio.create_task(guesser.get("x")) for _ in range(MAX_DELAYED_OF_ONE)]
+        await eventually(lambda: len(clock.delays) == MAX_DELAYED_OF_ONE)
         with pytest.raises(e.ResourceExhaustedError) as refusal:
             await guesser.get("x")
         assert e.retry_after(refusal.value) == MAX_DELAY_SECONDS

@@ -16,7 +16,7 @@ MAX_DELAY_SECONDS = 2
 MAX_ADDRESSES = 10_000
 # A delayed call keeps its connection and buffers, so only so many are delayed. The rest are told to back off.
 MAX_DELAYED = 256
-_MAX_DELAYED_OF_ONE = 64
+MAX_DELAYED_OF_ONE = 64
 _FORGIVEN_EACH_SECOND = 0.2
 _DELAY_STEP_SECONDS = 0.05
 _MOST_FAILURES = FREE_FAILURES + MAX_DELAY_SECONDS / _DELAY_STEP_SECONDS
@@ -52,7 +52,7 @@ class Failures:
         delay = (self._count(address) - FREE_FAILURES) * _DELAY_STEP_SECONDS
         if delay <= 0:
             return
-        if self._delayed[address] >= _MAX_DELAYED_OF_ONE or self._delayed.total() >= MAX_DELAYED:
+        if self._delayed[address] >= MAX_DELAYED_OF_ONE or self._delayed.total() >= MAX_DELAYED:
             what = "the credentials are not valid, and too many from this address have failed"
             raise busy("failed attempts", FREE_FAILURES, what, MAX_DELAY_SECONDS)
         self._delayed[address] += 1
