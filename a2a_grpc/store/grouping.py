@@ -30,6 +30,10 @@ class GroupCommit(Generic[Item]):
 
     def submit(self, item: Item, size: int) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
+        if self._running and self._running.cancelled():
+            # Its loop closed midway, as a test client's does after each request. Nobody waits for what is left.
+            self._waiting.clear()
+            self._running = None
         outcome = loop.create_future()
         self._waiting.append(_Waiting(item, size, outcome))
         if self._running is None:
@@ -65,5 +69,5 @@ class GroupCommit(Generic[Item]):
                 waiting.outcome.set_result(result)
 
     async def drain(self) -> None:
-        if self._running:
+        if self._running and not self._running.cancelled():
             await self._running

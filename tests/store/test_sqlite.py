@@ -15,6 +15,7 @@ import pytest
 from a2a_grpc import types as t
 from a2a_grpc.errors import SetupError, UnavailableError
 from a2a_grpc.limits import MIB
+from a2a_grpc.store import open_store
 from a2a_grpc.store.base import NEVER, Query, Write
 from a2a_grpc.store.health import Health
 from a2a_grpc.store.sqlite import writer
@@ -170,3 +171,24 @@ async def test_a_full_disk_is_swept_and_then_takes_writes_again(small_disk, size
     fill_up(small_disk)
     async with opened(url) as store:
         await sweep_and_refill(store)
+
+
+@pytest.mark.parametrize("rounds", range(3))
+def test_a_store_takes_writes_after_a_loop_closed_in_the_middle_of_one(tmp_path, rounds):
+    async def leave_writing():
+        store = await open_store(f"sqlite:{tmp_path}/tasks.db")
+        for name in "abc":  # Each goes alone, and has a callback that the closed loop cannot run.
+            store.append(write(0, bytes(MIB), key=("", name))).add_done_callback(id)
+        for _ in range(rounds):
+            await asyncio.sleep(0)
+        return store
+
+    async def write_again(store):
+        async with asyncio.timeout(10):
+            await store.append(write(0, b"later", state=DONE))
+            record = await store.load(KEY)
+        await store.close()
+        return record
+
+    store = asyncio.run(leave_writing())
+    assert asyncio.run(write_again(store)).version == 1
