@@ -19,6 +19,7 @@ from tests.support.processes import ROOT, Served
 @pytest.mark.parametrize(
     ("attribute", "card", "name"), [("Demo", None, "Demo"), ("instance", {"name": "Mine"}, "Mine")]
 )
+@pytest.mark.slow
 async def test_serve_takes_a_class_or_an_instance_with_or_without_a_card(attribute, card, name, tmp_path):
     (tmp_path / "card.json").write_text(json.dumps(card))
     options = ["--store", "memory", *(["--card", tmp_path / "card.json"] if card else [])]

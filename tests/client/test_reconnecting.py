@@ -93,6 +93,7 @@ async def test_a_task_that_stopped_during_the_break_is_caught_up_with(transport,
 
 
 @every_transport
+@pytest.mark.slow
 async def test_connections_cut_in_the_middle_of_events_again_and_again_lose_nothing(transport):
     async with behind_cutter(demo) as cutter, connect(cutter.url, transports=transport) as remote:
         stream = remote.stream("tick 25")
@@ -143,6 +144,7 @@ async def test_a_break_before_the_task_is_named_is_an_error_and_nothing_is_resen
 
 @every_transport
 @pytest.mark.parametrize("patience", [0, 0.5])
+@pytest.mark.slow
 async def test_giving_up_names_the_task_so_that_it_can_be_rejoined(transport, patience):
     puppet = Puppet()
     async with behind_cutter(puppet.agent) as cutter:

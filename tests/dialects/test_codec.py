@@ -26,6 +26,7 @@ def printed(ours, theirs):
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 @settings(max_examples=25)
 @given(data=st.data())
+@pytest.mark.slow
 def test_every_message_is_written_and_read_as_json_format_does(kind, data):
     message = data.draw(messages(kind))
     if kind is t.AgentCard:

@@ -43,6 +43,7 @@ def outcome(text):
 
 @settings(max_examples=300)
 @given(STRINGS | TEXTS)
+@pytest.mark.slow
 def test_a_large_text_is_read_or_refused_as_a_small_one_is(text):
     assert outcome(text + PADDING) == outcome(text)
 

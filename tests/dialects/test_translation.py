@@ -99,6 +99,7 @@ def cases(wanted):
 @pytest.mark.parametrize(("older", "operation"), cases(lambda op: op not in (s.STREAM, s.EXTENDED_CARD)))
 @settings(max_examples=30)
 @given(data=st.data())
+@pytest.mark.slow
 def test_a_request_round_trips(older, operation, data):
     request = expressible(data.draw(messages(operation.request)), older)
     if older in PROTOBUF:
@@ -119,6 +120,7 @@ def test_a_request_round_trips(older, operation, data):
 )
 @settings(max_examples=40)
 @given(data=st.data())
+@pytest.mark.slow
 def test_a_reply_round_trips(older, operation, data):
     replies = messages(operation.response)
     if older == "0.1" and operation in (s.SEND, s.STREAM):

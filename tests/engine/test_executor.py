@@ -258,6 +258,7 @@ async def test_an_executor_sees_its_context_and_the_tasks_referred_to_but_not_ot
 
 @pytest.mark.parametrize("dialect", [*CURRENT, "0.3", "grpc-0.3"])
 @pytest.mark.parametrize("bridged", [False, True])
+@pytest.mark.slow
 async def test_extensions_are_activated_announced_and_required(dialect, bridged):
     @agent(extensions=[t.AgentExtension(uri=GEO, required=True), t.AgentExtension(uri=AUDIT)])
     async def located(turn):

@@ -40,6 +40,7 @@ async def calling(server, method, params):
 
 
 @pytest.mark.parametrize("attempt", ["send", "stream", "subscribe", "get"])
+@pytest.mark.slow
 async def test_a_correct_agent_that_hangs_or_trickles_is_left_at_the_turn_timeout(attempt):
     async with scripted("1.0") as agent, running(agent.url, turn_timeout=0.5) as bridge, client(bridge) as calls:
         with pytest.raises(e.TaskNotFoundError):
@@ -100,6 +101,7 @@ async def test_an_http_caller_who_leaves_takes_the_request_to_the_agent_along(ve
         assert await asyncio.wait_for(left.wait(), 10)
 
 
+@pytest.mark.slow
 async def test_polling_ends_with_the_http_caller_of_a_blocking_send():
     async with scripted("0.3") as agent, running(agent.url) as bridge:
         agent.tasks["t1"] = old_task("working")

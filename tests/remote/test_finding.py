@@ -56,6 +56,7 @@ async def test_credentials_tracing_extensions_and_the_deadline_pass_and_cookies_
 
 
 @pytest.mark.parametrize(("version", "method"), [("1.0", "SendMessage"), ("0.3", "message/send")])
+@pytest.mark.slow
 async def test_the_agent_is_hung_up_on_when_the_deadline_passes(version, method):
     left = asyncio.Event()
 

@@ -108,6 +108,7 @@ class Unreliable:
     script=st.lists(connections, min_size=1, max_size=4),
     trusted=st.booleans(),
 )
+@pytest.mark.slow
 async def test_each_chunk_arrives_once_and_there_is_one_ending(follower, work, ending, script, trusted):
     unreliable = Unreliable(work, ending, script, trusted)
     async with scripted("1.0") as agent:

@@ -47,6 +47,7 @@ def hides_answer(chosen):
     way=st.sampled_from(["send", "stream"]),
     asks=st.booleans(),
 )
+@pytest.mark.slow
 async def test_any_mix_of_habits_gives_the_whole_answer(follower, chosen, way, asks):
     async with with_habits(chosen) as agent, following(agent.url, follower) as remote:
         call = getattr(remote, way)
@@ -64,6 +65,7 @@ async def test_any_mix_of_habits_gives_the_whole_answer(follower, chosen, way, a
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("generation", ["1.0", "0.3"])
 @pytest.mark.parametrize("follower", FOLLOWERS)
+@pytest.mark.slow
 async def test_the_answer_is_found_wherever_it_was_put(follower, generation, place):
     chosen = Habits(generation=generation, typed_errors=True, answer_in=place)
     async with with_habits(chosen) as agent, following(agent.url, follower) as remote:

@@ -70,6 +70,7 @@ async def test_a_correct_agent_gets_one_request_for_each_call():
             assert len(agent.seen) == expected
 
 
+@pytest.mark.slow
 async def test_an_agent_that_returns_early_is_polled_less_and_less_often():
     async with bridged("0.3") as (agent, calls):
         agent.tasks["t1"] = old_task("working")
@@ -99,6 +100,7 @@ async def test_a_stream_that_stops_short_is_finished_from_the_store_with_no_chun
     assert (texts(*events), state(events[-1])) == (["a", "b", "c"], t.TASK_STATE_COMPLETED)
 
 
+@pytest.mark.slow
 async def test_a_dropped_stream_is_no_crash_if_the_task_goes_on():
     async with bridged("0.3") as (agent, calls):
         quiet = [old_task("working", "a")] * 7

@@ -44,6 +44,7 @@ def read(pieces, media_type=SSE, limit=100_000):
 @given(
     EVENTS, st.sampled_from(list(FRAMINGS)), MEDIA_TYPES, st.sampled_from([None, 2]), st.booleans(), st.integers(1, 40)
 )
+@pytest.mark.slow
 def test_each_event_is_given_as_soon_as_it_has_arrived(events, framing, media_type, indent, marked, size):
     reader = StreamReader(media_type, 100_000, Limits())
     for index, event in enumerate(events):

@@ -47,6 +47,7 @@ async def test_a_bridge_that_does_not_authenticate_leaves_that_to_the_agent(keys
 
 
 @pytest.mark.parametrize("dialect", ["1.0", "grpc"])
+@pytest.mark.slow
 async def test_a_bridge_fetches_and_refreshes_its_own_token(issuer, dialect):
     issuer.lifetime = 4
     options = {

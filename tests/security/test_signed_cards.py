@@ -116,6 +116,7 @@ async def test_our_signatures_verify_in_both_sdks_and_by_the_specification(tmp_p
 
 
 @cards
+@pytest.mark.slow
 async def test_both_sdks_signatures_verify_here(tmp_path, card):
     key = Key()
     trusted = [key.files(tmp_path)[1]]

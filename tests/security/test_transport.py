@@ -78,6 +78,7 @@ async def test_beside_another_scheme_a_certificate_is_needed_and_not_enough(auth
 
 
 @pytest.mark.parametrize("route", ["1.0", "http+json", "grpc", "grpcs://"])
+@pytest.mark.slow
 async def test_a_bridge_checks_its_agents_certificate_and_shows_its_own(authority, other_authority, route):
     certificate, key = authority.issue("bridge.example")
     shown = {"upstream_cert": certificate, "upstream_key": key}

@@ -64,6 +64,7 @@ GETS = {
 @pytest.mark.parametrize(
     ("host", "way"), [*(("our listener", way) for way in GETS), ("uvicorn", "rest"), ("middleware", "jsonrpc")]
 )
+@pytest.mark.slow
 async def test_a_read_of_a_hung_agent_ends_with_its_caller(host, way, caplog):
     reached, dropped = asyncio.Event(), asyncio.Event()
     async with scripted("0.3") as hung:

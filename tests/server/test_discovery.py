@@ -106,6 +106,7 @@ def test_grpcurl_checks_health_by_service(demo_server):
     assert "NotFound" in grpcurl(demo_server, "grpc.health.v1.Health/Check", {"service": "other"}).stderr
 
 
+@pytest.mark.slow
 async def test_grpcurl_watches_a_bridges_health_follow_its_agent_and_then_its_own_end():
     port = free_port()
     with (

@@ -58,6 +58,7 @@ async def test_an_offer_to_upgrade_keeps_the_limit_on_headers_and_connect_is_ref
 
 @pytest.mark.parametrize("size", [9000, 30_000])
 @pytest.mark.parametrize("dialect", ["1.0", "http+json", "grpc"])
+@pytest.mark.slow
 async def test_a_long_header_crosses_a_bridge_in_both_directions(size, dialect):
     uri = "urn:" + "a" * size
 

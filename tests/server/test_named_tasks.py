@@ -91,6 +91,7 @@ async def test_a_repeat_gets_the_same_result_and_runs_nothing(old, id):
 
 
 @pytest.mark.parametrize("attempts", [[send] * 6, [stream] * 6, [stream, send] * 3], ids=["send", "stream", "mixed"])
+@pytest.mark.slow
 async def test_repeats_at_the_same_moment_run_once(old, id, attempts):
     for text, expected in (("ask", (id, "input-required", [])), ("tick 3", (id, "completed", chunks(3)))):
         replies = await asyncio.gather(*(attempt(old, id, text, index % 4) for index, attempt in enumerate(attempts)))

@@ -116,6 +116,7 @@ async def test_a_stated_form_of_file_is_held_to(served, form, problem):
 
 
 @pytest.mark.parametrize("headers", [{}, {"a2a_version": "1.0"}])
+@pytest.mark.slow
 async def test_a_10_caller_may_still_have_a_tenant_named_v1(server, headers):
     body = {"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "slow"}]}}
     body["configuration"] = {"returnImmediately": True}

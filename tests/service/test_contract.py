@@ -96,6 +96,7 @@ async def test_every_kind_of_part_comes_back_unchanged(agent):
     assert read_struct(artifact.parts[1].metadata) == {"a": None, "b": {}, "c": []}
 
 
+@pytest.mark.slow
 async def test_a_ten_megabyte_file_passes_both_ways(agent):
     content = bytes(range(250)) * 40_000
     file = t.Part(raw=content, media_type="application/zip")
@@ -105,6 +106,7 @@ async def test_a_ten_megabyte_file_passes_both_ways(agent):
     assert [part.raw for artifact in artifacts for part in artifact.parts] == [content]
 
 
+@pytest.mark.slow
 async def test_a_stream_is_a_task_then_each_chunk_once_then_the_end(agent):
     events = await collect(agent.stream("chunks 300"))
     assert [event.HasField("task") for event in events] == [True] + [False] * (len(events) - 1)
@@ -136,6 +138,7 @@ async def test_a_streamed_answer_does_not_begin_with_the_old_question(agent):
 
 
 @pytest.mark.parametrize(("length", "kept"), [(None, 3), (0, 0), (1, 1), (2, 2), (9, 3)])
+@pytest.mark.slow
 async def test_history_length_keeps_the_latest_messages_and_changes_nothing(agent, length, kept):
     everything = ["ask", "which?", "blue"]
     if agent.is_old and length == 0:
@@ -165,6 +168,7 @@ async def test_an_immediate_send_returns_while_the_task_runs(agent):
     assert state(await agent.cancel(task.id)) == t.TASK_STATE_CANCELED
 
 
+@pytest.mark.slow
 async def test_a_reader_that_comes_back_gets_each_chunk_once(agent):
     async with aclosing(agent.stream("tick 15")) as events:
         id = (await anext(events)).task.id

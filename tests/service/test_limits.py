@@ -88,6 +88,7 @@ async def test_the_size_limit_holds_after_decompression_in_bounded_memory():
     ],
     ids=["declared", "chunked", "stranger"],
 )
+@pytest.mark.slow
 async def test_a_refusal_does_not_wait_for_the_body_and_is_the_only_reply(keys, begun, status):
     options = {"max_message_size": 1000, "request_timeout": 0.5, "api_keys": keys}
     async with running(witness, **options) as server, connection(server) as (reader, writer):
@@ -220,6 +221,7 @@ async def test_the_rate_is_counted_for_each_caller_across_transports(front, keys
         await get("grpc")
 
 
+@pytest.mark.slow
 async def test_a_request_that_comes_too_slowly_is_refused_and_a_slow_answer_is_not():
     async def stalled(begun, served_before=False):
         async with connection(server) as (reader, writer):

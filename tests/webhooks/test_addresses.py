@@ -81,6 +81,7 @@ async def test_a_name_that_changes_is_judged_on_the_address_connected_to(names, 
     assert bool(receiver.attempts) == bool(allowed)
 
 
+@pytest.mark.slow
 async def test_names_that_never_resolve_delay_no_other_receiver(names, calls, receiver, monkeypatch):
     names["alive.test"] = ["127.0.0.1"]
     over, resolve = threading.Event(), socket.getaddrinfo
