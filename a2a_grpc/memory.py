@@ -18,6 +18,7 @@ _mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 # The size from which a block has its own mapping. Left to itself, glibc raises it to the first of these.
 _ROOMY_BLOCK = 32 * 1024 * 1024
 _TIGHT_BLOCK = 1024 * 1024
@@ -50,6 +51,15 @@ def return_freed_memory() -> None:
     """glibc keeps much of what is freed in small pieces. This hands it back to the system."""
     if _malloc_trim:
         _malloc_trim(0)
+
+
+def share_one_heap() -> None:
+    """glibc gives each thread a heap that it trims only in part, and gRPC's threads fill theirs with messages.
+
+    Call this before they start.
+    """
+    if _mallopt:
+        _mallopt(_M_ARENA_MAX, 1)
 
 
 class _Heap:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from a2a_grpc.errors import SetupError
-from a2a_grpc.memory import return_memory_after_bursts
+from a2a_grpc.memory import return_memory_after_bursts, share_one_heap
 from a2a_grpc.open_files import raise_open_files
 from a2a_grpc.transport.server import GrpcServer
 from a2a_grpc_bridge.app.application import Application
@@ -160,6 +160,8 @@ def serve_until_stopped(agent: Any, settings: Settings, on_ready: Callable[[Serv
     configure_logging(settings.log_level, settings.log_format, force="log_format" in settings.model_fields_set)
     for doubt in misspelled_variables():
         logger.warning("%s", doubt)
+    if agent is None:  # An executor may have busy threads of its own, which would wait for each other.
+        share_one_heap()
 
     async def main() -> None:
         stop = asyncio.Event()
