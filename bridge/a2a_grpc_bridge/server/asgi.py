@@ -46,7 +46,7 @@ async def _frames(
                     yield frame
                 finally:
                     allowance.reply_taken()
-                del frame
+                    del frame  # Or a refusal's traceback would keep it, for as many readers as are refused at once.
             owed = False
 
 
