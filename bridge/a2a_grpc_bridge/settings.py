@@ -107,15 +107,18 @@ AgentName = Annotated[
     _matching(r"(?!(tasks|extendedAgentCard)$).*", "the protocol uses this path; choose another name"),
 ]
 Size = Annotated[ByteSize, BeforeValidator(_size)]
+HeaderName = Annotated[str, _matching(r"[A-Za-z0-9][A-Za-z0-9_.-]*", "must be a header's name, as in X-Caller")]
 FileBytes = Literal["base64", "raw"]
 
 
-class AgentSettings(BaseModel):
-    """What can differ between the agents behind one bridge."""
-
+class _Options(BaseModel):
     model_config = ConfigDict(
         extra="forbid", defer_build=True, hide_input_in_errors=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
+
+
+class AgentSettings(_Options):
+    """Which agent it is, and how to reach it. With many agents, these stand only in their tables."""
 
     card: File | None = _option(None, "Agent", "A JSON card to serve in place of the agent's own.")
     upstream: str | None = None
@@ -139,11 +142,35 @@ class AgentSettings(BaseModel):
     )
 
 
-class Settings(AgentSettings):
-    agents: dict[AgentName, AgentSettings] = {}
+class AgentRules(_Options):
+    """What can be said of every agent at the top of the file, and of one in its table."""
+
+    retention: float | None = _option(None, "Agent", "Delete finished tasks after this many seconds.", gt=0)
+    require_scopes: Annotated[dict[Annotated[str, AfterValidator(_operation)], str], _pairs("=")] = _option(
+        {}, "Security", "OPERATION=SCOPES that a caller needs; * is every operation."
+    )
+    max_streams: int = _option(_LIMITS.max_streams, "Limits", "Open streams for each caller.", gt=0)
+    max_rate: int = _option(_LIMITS.max_rate, "Limits", "Calls a second for each caller.", gt=0)
+    max_turns: int = _option(_LIMITS.max_turns, "Limits", "Turns that run at once.", gt=0)
+    max_turns_per_caller: int | None = _option(
+        None, "Limits", "Turns of one caller that run at once. It also bounds that caller's part of the queue.", gt=0
+    )
+    max_queued_turns: int = _option(_LIMITS.max_queued_turns, "Limits", "Turns that wait to run.", ge=0)
+    turn_timeout: float = _option(_LIMITS.turn_timeout, "Limits", "Seconds that a turn may run.", gt=0)
+    waiting_timeout: float | None = _option(
+        None, "Agent", "Seconds that a task may wait for its caller's answer.", gt=0
+    )
+    caller_header: HeaderName | None = _option(None, "Upstream", "The header that tells the agent its caller's name.")
+
+
+class AgentTable(AgentRules, AgentSettings):
+    """One `[agents.NAME]`. Of its rules, only those in `model_fields_set` are its own."""
+
+
+class Settings(AgentTable):
+    agents: dict[AgentName, AgentTable] = {}
 
     store: str | None = _option(None, "Agent", "memory, sqlite:PATH or postgresql://…", repr=False)
-    retention: float | None = _option(None, "Agent", "Delete finished tasks after this many seconds.", gt=0)
     grace: float = _option(10, "Agent", "Seconds that running turns get at shutdown.", ge=0)
 
     grpc: AddressOrOff = _option("127.0.0.1:50051", "Listening", "HOST:PORT for gRPC's own port, or off.")
@@ -174,12 +201,10 @@ class Settings(AgentSettings):
     ] = _option(["RS256", "PS256", "ES256", "EdDSA"], "Security", "The algorithms that tokens may use.")
     jwt_max_lifetime: float | None = _option(None, "Security", "Refuse tokens that last more seconds.", gt=0)
     authenticate: str | Callable[..., Any] | None = _option(None, "Security", "MODULE:FUNCTION that names a caller.")
-    require_scopes: Annotated[dict[Annotated[str, AfterValidator(_operation)], str], _pairs("=")] = _option(
-        {}, "Security", "OPERATION=SCOPES that a caller needs; * is every operation."
-    )
     grant_scopes: Annotated[dict[str, str], _pairs("=")] = _option(
         {}, "Security", "NAME=SCOPES for the holder of a key or a certificate."
     )
+    admin_scope: str | None = _option(None, "Security", "Serve the operators' service to callers with this scope.")
     signing_key: File | None = _option(None, "Security", "Sign the card with this PEM private key.")
     signing_key_id: str | None = _option(None, "Security", "The key's id in the signature.")
     allow_plaintext: bool = _option(False, "Security", "Listen beyond loopback without TLS.")
@@ -202,18 +227,11 @@ class Settings(AgentSettings):
         "Bytes in flight, for all callers. 1GiB, adjusted to the sizes above and to the container.",
         gt=0,
     )
-    max_streams: int = _option(_LIMITS.max_streams, "Limits", "Open streams for each caller.", gt=0)
-    max_rate: int = _option(_LIMITS.max_rate, "Limits", "Calls a second for each caller.", gt=0)
     request_timeout: float = _option(_LIMITS.request_timeout, "Limits", "Seconds to send a request.", gt=0)
-    max_turns: int = _option(_LIMITS.max_turns, "Limits", "Turns that run at once.", gt=0)
-    max_turns_per_caller: int | None = _option(
-        None, "Limits", "Turns of one caller that run at once. It also bounds that caller's part of the queue.", gt=0
-    )
-    max_queued_turns: int = _option(_LIMITS.max_queued_turns, "Limits", "Turns that wait to run.", ge=0)
-    turn_timeout: float = _option(_LIMITS.turn_timeout, "Limits", "Seconds that a turn may run.", gt=0)
 
     log_level: Literal["debug", "info", "warning", "error"] = _option("info", "Observing", "debug logs each call.")
     log_format: Literal["text", "json"] = _option("text", "Observing", "How log lines are written.")
+    audit_log: File | None = _option(None, "Observing", "A file, or - for standard output, with a line for each call.")
     metrics: bool = _option(True, "Observing", "Serve /metrics.")
     otel: bool = _option(False, "Observing", "Make an OpenTelemetry span for each call.")
 
@@ -221,6 +239,13 @@ class Settings(AgentSettings):
     def grpc_port(self) -> str | None:
         """The address of gRPC's own port, if it has one."""
         return None if self.grpc == OFF else self.grpc
+
+    def rules_of(self, agent: str) -> AgentRules:
+        """An agent's rules: its own where its table has them, and else those at the top."""
+        table = self.agents.get(agent, self)
+        own = table.model_fields_set
+        values = {name: getattr(table if name in own else self, name) for name in AgentRules.model_fields}
+        return AgentRules.model_construct(**values)
 
     @cached_property
     def limits(self) -> Limits:
@@ -250,7 +275,7 @@ def _from_file(table: Mapping[str, Any], config: Path) -> dict[str, Any]:
             and field.annotation in (int, float, int | None, float | None, ByteSize, Size | None)
         ):
             raise SetupError(f"{config}: {key}: must be a number")  # Or `retention = true` would be one second.
-        if field and holds_files(key):
+        if field and holds_files(key) and value != "-":
             value = _listed(value) if key == "trusted_keys" else value
             value = list(map(located, value)) if isinstance(value, list) else located(value)
         elif key == "store" and isinstance(value, str) and value.startswith("sqlite:"):
@@ -269,7 +294,7 @@ def _explain(problem: ErrorDetails, steps: list[str]) -> str:
     if problem["type"] == "extra_forbidden":
         if steps[-1] in Settings.model_fields:
             return "belongs at the top of the file, above the first [table]"
-        known = AgentSettings if len(steps) > 1 else Settings
+        known = AgentTable if len(steps) > 1 else Settings
         hint = _suggestion(steps[-1].lower(), known.model_fields)
         if not hint and isinstance(problem["input"], dict):
             return "is not an option; write options at the top of the file, and agents as [agents.NAME]"
@@ -294,7 +319,7 @@ def load_settings(spell: Callable[[str], str] = str, /, config: Path | str | Non
         tables |= {("agents", name): own for name, own in agents.items() if isinstance(own, dict)}
     sources: dict[tuple[str, ...], str] = {}
     for place, table in tables.items():
-        for name in (AgentSettings if place else Settings).model_fields:
+        for name in (AgentTable if place else Settings).model_fields:
             variable = _variable(*place, name)
             if os.environ.get(variable):
                 table[name] = os.environ[variable]
