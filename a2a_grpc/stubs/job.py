@@ -1,12 +1,12 @@
 """One run of the command: what was asked for, and the tools to make it with."""
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
-import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,39 +14,12 @@ import filelock
 import jinja2
 
 from a2a_grpc.errors import SetupError
+from a2a_grpc.limits import Limits
 
 HERE = Path(__file__).parent
 # A wheel carries a copy of proto/; an editable install reads the checkout's.
 PROTO = HERE / "proto" if (HERE / "proto").is_dir() else HERE.parents[1] / "proto"
-
-# Generated Python needs a grpcio and a protobuf as new as its generator's. So each minor version of
-# Python has an old generator with wheels for it, and the stubs fit into projects that pin old runtimes.
-_GRPCIO_TOOLS, _PYTHON_PROTOBUF = {
-    **dict.fromkeys((11, 12, 13), ("1.71.0", "5.29.5")),
-    14: ("1.76.0", "6.31.1"),
-}.get(sys.version_info.minor, ("1.86.0", "7.35.1"))
-
-# Generators and the runtimes that their output needs. The tests build every project with these.
-VERSIONS = {
-    "grpcio_tools": _GRPCIO_TOOLS,
-    "python_protobuf": _PYTHON_PROTOBUF,
-    "mypy_protobuf": "5.1.0",
-    "mypy_protobuf_runtime": "7.35.1",
-    "go": "1.25.0",
-    "go_grpc": "v1.84.0",
-    "go_protobuf": "v1.36.12",
-    "protoc_gen_go_grpc": "v1.6.2",
-    # The last of each that supports Node 20.
-    "protobuf_es": "2.13.0",
-    "connect_es": "2.1.2",
-    "esbuild": "0.28.2",
-    "typescript": "7.0.2",
-    "java_grpc": "1.85.1",
-    "java_protobuf": "4.36.2",
-    "maven_dependency_plugin": "3.11.0",
-    "prost": "0.14.6",
-    "tonic": "0.14.11",
-}
+EXE = ".exe" if os.name == "nt" else ""
 
 
 @dataclass(frozen=True)
@@ -76,6 +49,7 @@ class Job:
     work: Path
     cache: Path
     say: Callable[[str], None]
+    versions: Mapping[str, str]
 
     @property
     def project(self) -> Path:
@@ -90,8 +64,8 @@ class Job:
     def source(self) -> str:
         return (PROTO / self.protocol.file).read_text("utf-8")
 
-    def render(self, folder: str, into: Path) -> None:
-        """Fills in a folder of templates, the names of its files included."""
+    def render(self, folder: str, into: Path, **more: object) -> None:
+        """Fills in a folder of templates, the names of its files included. One that comes out blank is left out."""
         environment = jinja2.Environment(
             undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True, lstrip_blocks=True
         )
@@ -99,13 +73,16 @@ class Job:
             "package": self.package,
             "protocol": self.protocol,
             "v1": self.protocol.is_current,
-            "versions": VERSIONS,
+            "versions": self.versions,
+            "max_message_size": Limits().max_message_size,
+            **more,
         }
         root = HERE / "templates" / folder
         for template in root.rglob("*.j2"):
             name = template.relative_to(root).with_suffix("").as_posix()
             text = environment.from_string(template.read_text("utf-8")).render(values)
-            write(into / name.replace("PACKAGE", self.package.replace(".", "/")), text)
+            if text.strip():
+                write(into / name.replace("PACKAGE", self.package.replace(".", "/")), text)
 
     def generator(self, pins: list[str], install: Callable[[Path], None]) -> Path:
         """The cache folder that holds these pinned tools, which `install` fills on first use."""
@@ -121,6 +98,17 @@ class Job:
                     install(home)
                     (home / "complete").touch()
         return home
+
+    def generate(self, protos: Path, out: str, options: list[str], *plugins: list[str | Path]) -> None:
+        """Runs protoc plugins, each given as its command, on a folder of protos."""
+        template = {
+            "version": "v2",
+            "plugins": [
+                {"local": [str(word) for word in plugin], "out": f"{self.project.name}/{out}", "opt": options}
+                for plugin in plugins
+            ],
+        }
+        self.buf("generate", protos.name, "--template", json.dumps(template))
 
     def buf(self, *arguments: str | Path) -> None:
         # The environment that we are installed in need not be on PATH.

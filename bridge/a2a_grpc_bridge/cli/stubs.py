@@ -49,7 +49,8 @@ def stubs(
 ) -> None:
     """Write a small project that calls an agent over gRPC: stubs, a manifest and an example."""
     try:
-        from a2a_grpc.stubs.languages import LANGUAGES, generate
+        from a2a_grpc.stubs.languages import LANGUAGES
+        from a2a_grpc.stubs.project import generate
     except ModuleNotFoundError as error:
         raise SetupError(f"stub generation needs {error.name}: pip install 'a2a-grpc[stubs]'") from error
 
@@ -64,8 +65,15 @@ def stubs(
         cache=cache and cache.expanduser(),
         say=lambda line: typer.echo(line, err=True),
     )
-    typer.echo(f"Wrote {count} file{'s' * (count != 1)} to {out}")
+    typer.echo(f"Wrote {count} files to {out}")
+    chosen = LANGUAGES[language]
     if not stubs_only:
-        typer.echo("Next, in that folder:")
-        for command in LANGUAGES[language].commands:
-            typer.echo(f"  {command}")
+        _print_list("Next, in that folder:", chosen.commands)
+    elif chosen.dependencies:
+        _print_list("Your project needs:", chosen.dependencies)
+
+
+def _print_list(heading: str, lines: tuple[str, ...]) -> None:
+    typer.echo(heading)
+    for line in lines:
+        typer.echo(f"  {line}")

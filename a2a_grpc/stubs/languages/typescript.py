@@ -1,0 +1,32 @@
+"""TypeScript: protoc-gen-es, from npm, for Connect's transports."""
+
+from a2a_grpc.stubs.job import Job
+from a2a_grpc.stubs.language import Language, Naming
+
+# The generators, and the runtimes that their output needs. The tests build the project with these.
+VERSIONS = {
+    # The last of each that supports Node 20.
+    "protobuf_es": "2.13.0",
+    "connect_es": "2.1.2",
+    "esbuild": "0.28.2",
+    "typescript": "7.0.2",
+}
+_NODE = "Node.js 20 or newer, with npm, from https://nodejs.org"
+
+
+def generate(job: Job) -> None:
+    pin = f"@bufbuild/protoc-gen-es@{VERSIONS['protobuf_es']}"
+    home = job.generator([pin], lambda home: job.run("npm", "install", "--prefix", home, pin, cwd=home))
+    protos = job.stage()
+    job.render("error-info", protos)
+    plugin = home / "node_modules/@bufbuild/protoc-gen-es/bin/protoc-gen-es"
+    job.generate(protos, "src/gen", ["target=ts", "import_extension=js"], ["node", plugin])
+
+
+LANGUAGE = Language(
+    generate,
+    commands=("npm install", "npm run build", "node dist/example.js 127.0.0.1:50051"),
+    versions=VERSIONS,
+    naming=Naming("a2a-stubs", r"(@[a-z0-9][a-z0-9._-]*/)?[a-z0-9][a-z0-9._-]*", "@acme/a2a"),
+    toolchain={"node": _NODE, "npm": _NODE},
+)
