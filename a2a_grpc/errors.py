@@ -1,7 +1,7 @@
 """The one table of errors: each class says how it travels on every transport."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar, Self
 
@@ -19,6 +19,7 @@ CHALLENGE = "challenge"
 PAYMENT = "paymentRequired"
 # The key for the status of an agent's HTTP reply that held no A2A error.
 HTTP_STATUS = "httpStatus"
+MAX_FIELD_ERRORS = 100
 _PROTOCOL = "a2a-protocol.org"
 _OURS = "a2a-grpc"
 # The gRPC statuses that no kind of error has, each with the HTTP status that google.rpc.Code gives it.
@@ -96,9 +97,7 @@ class InvalidParamsError(A2AError, row=(-32602, "INVALID_ARGUMENT", 400)):
 
     @classmethod
     def at(cls, field: str, problem: str) -> Self:
-        violations = [{"field": field, "description": problem}]
-        detail = {"@type": TYPE_PREFIX + "google.rpc.BadRequest", "fieldViolations": violations}
-        return cls(f"{field}: {problem}", details=[detail])
+        return cls(f"{field}: {problem}", details=[_bad_request([(field, problem)])])
 
 
 class InvalidRequestError(A2AError, row=(-32600, "INVALID_ARGUMENT", 400)):
@@ -180,6 +179,20 @@ class UnavailableError(A2AError, row=(-32603, "UNAVAILABLE", 503), domain=_OURS)
 
 class DeadlineExceededError(A2AError, row=(-32603, "DEADLINE_EXCEEDED", 504), domain=_OURS):
     """The call ran out of time. Its task may still be running."""
+
+
+def _bad_request(problems: Iterable[tuple[str, str]]) -> Detail:
+    violations = [{"field": field, "description": problem} for field, problem in problems]
+    return {"@type": TYPE_PREFIX + "google.rpc.BadRequest", "fieldViolations": violations}
+
+
+def invalid_fields(problems: Sequence[tuple[str, str]]) -> InvalidParamsError:
+    """One error for many fields, each given as its path and what is wrong with it."""
+    listed = problems[:MAX_FIELD_ERRORS]
+    lines = [f"{field}: {problem}" for field, problem in listed]
+    if len(problems) > len(listed):
+        lines.append("and more")
+    return InvalidParamsError("; ".join(lines), details=[_bad_request(listed)])
 
 
 def retry_info(seconds: float) -> Detail:

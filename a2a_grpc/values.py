@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from google.protobuf.struct_pb2 import Struct, Value
 
@@ -86,7 +86,9 @@ def fill_struct(struct: Struct, data: Any, exact: bool, depth: int = 1) -> None:
     fields = struct.fields
     for key, item in data.items():
         if not isinstance(key, str):
-            raise FieldError(f"keys must be strings, not {type(key).__name__}")
+            key = _key_of(key)
+            if key in data or key in fields:
+                raise FieldError(f"two keys are both written as {key[:60]!r}")
         try:
             fill_value(fields[key], item, exact, depth + 1)
         except FieldError as error:
@@ -125,7 +127,31 @@ def fill_value(value: Value, data: Any, exact: bool, depth: int = 1) -> None:
             except FieldError as error:
                 raise error.within(index) from None
     else:
-        raise FieldError(f"a {type(data).__name__} is not a JSON value")
+        fill_value(value, _as_json(data), exact, depth)
+
+
+def _as_json(data: object) -> Any:
+    """A model, a dataclass, a date and the like as JSON values, the way that pydantic writes them."""
+    from pydantic_core import to_jsonable_python
+
+    try:
+        if hasattr(data, "model_dump"):
+            return data.model_dump(mode="json", by_alias=True)
+        return to_jsonable_python(data, by_alias=True, fallback=_refuse)
+    except FieldError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise FieldError(f"a {type(data).__name__} cannot be written as JSON: {error}") from None
+
+
+def _refuse(data: object) -> NoReturn:
+    raise FieldError(f"a {type(data).__name__} is not a JSON value")
+
+
+def _key_of(key: object) -> str:
+    """Numbers, dates, UUIDs and enums are keys in Python, and text in JSON."""
+    written: dict[str, None] = _as_json({key: None})
+    return next(iter(written))
 
 
 def read_struct(struct: Struct) -> dict[str, Any]:
@@ -185,7 +211,7 @@ def _check_members(members: Iterable[tuple[str | int, Value]], room: float, dept
 
 
 def fill_part(part: t.Part, content: object, exact: bool = False) -> None:
-    """`str` is text, `bytes` a file, a `Part` itself; pydantic models and JSON values are data."""
+    """`str` is text, `bytes` a file, a `Part` itself; whatever else pydantic can write is data."""
     if isinstance(content, str):
         part.text = content
     elif isinstance(content, t.Part):
@@ -194,8 +220,8 @@ def fill_part(part: t.Part, content: object, exact: bool = False) -> None:
         part.CopyFrom(content)
     elif isinstance(content, bytes | bytearray | memoryview):
         part.raw = bytes(content)
-    elif hasattr(content, "model_dump"):
-        fill_value(part.data, content.model_dump(mode="json", by_alias=True), exact)
+    elif isinstance(content, os.PathLike):
+        raise FieldError("a path is not content; give the file's bytes, or the path as a str")
     else:
         fill_value(part.data, content, exact)
 

@@ -33,9 +33,13 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that a client does not pay for a server, nor `--help` for either.
+def _load(name: str) -> Any:
+    """On first use, so that a client does not pay for a server, nor `--help` for either."""
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # A type checker that saw it would take any misspelled name for ours.
+    __getattr__ = _load

@@ -73,7 +73,7 @@ async def test_plain_values_go_in_and_come_out(remote, tmp_path):
     [
         (("a", {"order": [2**53 + 1]}), {}, r"message.parts\[1\].data.order\[0\]: 9007199254740993 cannot be held"),
         (("a",), {"metadata": {"n": 2**53 + 1}}, "metadata.n: "),
-        (({1, 2},), {}, r"message.parts\[0\]: a set is not a JSON value"),
+        ((range,), {}, r"message.parts\[0\]: a type is not a JSON value"),
         (("\ud800",), {}, "not valid Unicode"),
         ((), {}, "at least one part"),
     ],

@@ -1,0 +1,63 @@
+"""Reads JSON values as the types that users declare to pydantic, and says where they do not fit."""
+
+import json
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+
+from a2a_grpc.errors import MAX_FIELD_ERRORS, InvalidParamsError, invalid_fields
+from a2a_grpc.values import FieldError
+
+Model = TypeVar("Model")
+Steps = tuple[str | int, ...]
+
+
+class Problem(NamedTuple):
+    steps: Steps
+    """The keys and indexes that lead to the value."""
+    text: str
+
+    def path(self, root: str) -> str:
+        place = FieldError(self.text)
+        for step in reversed(self.steps):
+            place.within(step)
+        return place.within(root).path
+
+
+class Mismatch(InvalidParamsError):
+    """A value does not fit its type. As the answer to a question, it has the question asked again."""
+
+    def __init__(self, root: str, problems: list[Problem]) -> None:
+        error = invalid_fields([(problem.path(root), problem.text) for problem in problems])
+        super().__init__(error.message, details=error.details)
+        self.problems = problems
+
+
+def read_as(adapter: TypeAdapter[Model], value: Any, root: str) -> Model:
+    """Raises `Mismatch`, whose paths begin with `root`."""
+    try:
+        # As JSON text, since only there does a strict model take a string for a date.
+        return adapter.validate_json(json.dumps(value))
+    except ValidationError as error:
+        found = error.errors(include_url=False, include_context=False, include_input=False)
+        problems = [Problem(_steps(each, value), each["msg"]) for each in found[: MAX_FIELD_ERRORS + 1]]
+        raise Mismatch(root, list(dict.fromkeys(problems))) from None
+
+
+def _steps(error: ErrorDetails, value: Any) -> Steps:
+    """pydantic's location also names each member of a union that it tried, which is no place in the value."""
+    location = error["loc"]
+    missing: Steps = location[-1:] if error["type"].startswith("missing") else ()
+    steps: list[str | int] = []
+    for step in location[: len(location) - len(missing)]:
+        if _has(value, step):
+            steps.append(step)
+            value = value[step]
+    return (*steps, *missing)
+
+
+def _has(value: Any, step: str | int) -> bool:
+    if isinstance(value, list):
+        return isinstance(step, int) and step < len(value)
+    return isinstance(value, dict) and step in value
