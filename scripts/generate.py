@@ -21,9 +21,11 @@ def generated() -> dict[Path, bytes]:
             "--template",
             json.dumps({"version": "v2", "plugins": [{"local": "protoc-gen-mypy", "out": out}]}),
         )
+        admin = Path(out, "a2agrpc/admin/v1/admin_pb2.pyi").read_bytes()
         return {
             TYPES / "__init__.pyi": Path(out, "lf/a2a/v1/a2a_pb2.pyi").read_bytes(),
             TYPES / "v03.pyi": Path(out, "a2a/v1/a2a_pb2.pyi").read_bytes(),
+            TYPES / "admin.pyi": admin.replace(b"from lf.a2a.v1 import a2a_pb2", b"from a2a_grpc import types"),
             TYPES / "schema.binpb": buf(
                 "build", "--as-file-descriptor-set", "--exclude-imports", "--exclude-source-info", "-o", "-"
             ),

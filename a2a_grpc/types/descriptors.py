@@ -26,20 +26,28 @@ def is_repeated(field: FieldDescriptor) -> bool:
     return isinstance(field.default_value, list | dict)
 
 
+def _moved(type_name: str) -> str:
+    return type_name if type_name.startswith(".google.") else f".{PREFIX}{type_name}"
+
+
+def _moved_file(name: str) -> str:
+    return name if name.startswith("google/") else f"{PREFIX}/{name}"
+
+
 def define(package: str, namespace: dict[str, Any]) -> None:
-    """Puts a package's messages and enums into a module, as protoc's output would."""
+    """Puts a package's messages and enums into a module, as protoc's output would. Its imports must be defined."""
     file = next(file for file in schema().file if file.package == package)
-
-    def moved(name: str) -> str:
-        return f".{PREFIX}{name}" if name.startswith(f".{package}.") else name
-
     for message in file.message_type:
         for owner in (message, *message.nested_type):
             for field in owner.field:
                 if field.type_name:
-                    field.type_name = moved(field.type_name)
+                    field.type_name = _moved(field.type_name)
     for method in file.service[0].method:
-        method.input_type, method.output_type = moved(method.input_type), moved(method.output_type)
-    file.name, file.package = f"{PREFIX}/{file.name}", f"{PREFIX}.{package}"
-    namespace["DESCRIPTOR"] = descriptor = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
+        method.input_type = _moved(method.input_type)
+        method.output_type = _moved(method.output_type)
+    file.dependency[:] = [_moved_file(name) for name in file.dependency]
+    file.name = _moved_file(file.name)
+    file.package = f"{PREFIX}.{package}"
+    descriptor = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
+    namespace["DESCRIPTOR"] = descriptor
     builder.BuildTopDescriptorsAndMessages(descriptor, namespace["__name__"], namespace)
