@@ -14,8 +14,8 @@ from a2a_grpc.errors import SetupError
 from a2a_grpc.limits import Limits
 from a2a_grpc_bridge.files import read_text
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_AMOUNT = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?(ms|s|m|h|$)"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_AMOUNT = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?(ms|s|m|h|d|$)"
 
 
 class Format(StrEnum):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.request import url2pathname
 
+import grpc
 from yarl import URL
 
 from a2a_grpc import errors as e
@@ -46,7 +47,7 @@ class Located:
     problems: list[str] = field(default_factory=list)
 
 
-def _place(reference: str) -> Path | str:
+def place_of(reference: str) -> Path | str:
     if reference.startswith("file:"):
         return Path(url2pathname(URL(reference).raw_path))
     if "://" in reference:
@@ -56,7 +57,7 @@ def _place(reference: str) -> Path | str:
     return f"{'http' if is_loopback(host_name(reference.partition('/')[0])) else 'https'}://{reference}"
 
 
-def _credentials(options: Options, card: t.AgentCard) -> tuple[dict[str, str], dict[str, str]]:
+def credentials(options: Options, card: t.AgentCard) -> tuple[dict[str, str], dict[str, str]]:
     """The headers and the query parameters to send."""
     headers = options.headers()
     query = {}
@@ -79,7 +80,7 @@ def _credentials(options: Options, card: t.AgentCard) -> tuple[dict[str, str], d
 async def _fetch(target: Target, options: Options) -> codec.Json:
     peer = HttpPeer(options.max_message_size, target.tls, target.follow)
     plain = options.headers()
-    full, _ = _credentials(options, t.AgentCard())
+    full, _ = credentials(options, t.AgentCard())
     stated = {"a2a-version": options.a2a_version} if options.a2a_version else {}
 
     async def fetch(headers: dict[str, str]) -> codec.Json:
@@ -126,8 +127,8 @@ def _address_in(card: t.AgentCard) -> str:
     raise Failure("A2ACLI_ERR_CARD_INVALID", "the card gives no address for its agent")
 
 
-async def locate(options: Options) -> Located:
-    """Finds and reads the card."""
+def trust(options: Options) -> tuple[ssl.SSLContext | None, grpc.ChannelCredentials | None]:
+    """The TLS settings for HTTP and for gRPC."""
     tls, grpc_tls = client_tls(options.ca, options.cert, options.key)
     if options.insecure:
         exposed = ", so your credentials could be stolen" if options.bearer or options.api_key else ""
@@ -135,12 +136,18 @@ async def locate(options: Options) -> Located:
         tls = tls or ssl.create_default_context()
         tls.check_hostname = False
         tls.verify_mode = ssl.CERT_NONE
+    return tls, grpc_tls
+
+
+async def locate(options: Options) -> Located:
+    """Finds and reads the card."""
+    tls, grpc_tls = trust(options)
     verify = None
     if options.trusted_key:
         from a2a_grpc_bridge.security.signing import TrustedKeys
 
         verify = TrustedKeys(options.trusted_key).verify
-    place = _place(options.agent_card.strip())
+    place = place_of(options.agent_card.strip())
 
     def at(url: str, follow: bool) -> Target:
         return Target(url=url, follow=follow, tls=tls, grpc_tls=grpc_tls, verify=verify)
@@ -202,7 +209,7 @@ async def connected(options: Options, located: Located | None = None) -> AsyncIt
     demanded = _demanded(options)
     asked = transport_names(options.transport or ())
     target = (located or await locate(options)).target
-    headers, query = _credentials(options, target.card or t.AgentCard())
+    headers, query = credentials(options, target.card or t.AgentCard())
     target = _narrowed(target, demanded or V1_0, asked, query)
     limits = Limits(max_message_size=options.max_message_size)
     more = {"tenant": options.tenant or "", "extensions": options.extension or ()}
