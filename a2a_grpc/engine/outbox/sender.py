@@ -112,10 +112,11 @@ class Sender:
         return True
 
     def _is_news(self, event: t.StreamResponse) -> bool:
-        """A caller's own messages are not, and where whole tasks are sent, only a status is."""
-        if event.HasField("artifact_update"):
+        """Callers' messages and marks of private writes are not. Where whole tasks are sent, only a status is."""
+        kind = event.WhichOneof("payload")
+        if kind == "artifact_update":
             return self._generation.pushes_events
-        return not event.HasField("message")
+        return kind in ("task", "status_update")
 
     async def _send_events(self, page: Page) -> None:
         for data in page.events:

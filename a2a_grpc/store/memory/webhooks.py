@@ -2,7 +2,7 @@
 
 import heapq
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from a2a_grpc.store.base import NEVER, Key, Rest, Webhook
 
@@ -72,6 +72,18 @@ class MemoryWebhooks:
             if webhook.delivered < self._version_of(key) and not parked_long_ago:
                 return True
         return False
+
+    def parked_rests(self) -> Iterator[Rest]:
+        return (rest for rest in self._resting.values() if rest.parked)
+
+    def unpark(self, key: Key, id: str, parked: int) -> bool:
+        """False unless the webhook has been parked since exactly then."""
+        rest = self._resting.get((key, id))
+        if rest is None or rest.parked != parked:
+            return False
+        self._webhooks[key][id] = rest.webhook._replace(failing_since=0)
+        self._wake((key, id))
+        return True
 
     async def webhooks(self, key: Key) -> list[Webhook]:
         return sorted(self._webhooks.get(key, {}).values())

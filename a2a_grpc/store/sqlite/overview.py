@@ -1,0 +1,127 @@
+"""The SQLite store across owners."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
+
+from a2a_grpc.store.base import Key
+from a2a_grpc.store.overview import Parked, ParkedQuery, Summary, TaskQuery
+from a2a_grpc.store.sqlite.reader import Reader
+from a2a_grpc.store.sqlite.writer import Db, Writer
+
+_INDEXES = (
+    "tasks_by_agent ON tasks (agent, state, updated, id, owner)",
+    "tasks_by_id ON tasks (id)",
+    "tasks_by_caller ON tasks (caller_name, owner)",
+    "webhooks_parked ON webhooks (parked) WHERE parked > 0",
+)
+_SUMMARY = "updated, tasks.id, owner, context_id, state, version, agent, tenant, caller_name, caller_scheme"
+_SELECT = f"SELECT {_SUMMARY} FROM tasks"
+# A run is the tasks of one agent or owner in one state, which an index has in order.
+_RUN = """
+SELECT updated, id, owner, row FROM tasks WHERE {whose} AND state = :state
+AND updated >= :since AND (updated, id) <= (:updated, :id) AND (+updated, id, owner) < (:updated, :id, :owner)
+ORDER BY updated DESC, id DESC, owner DESC LIMIT :limit
+"""
+_RUN_OF_AGENT = _RUN.format(whose="agent IS :whose")
+_RUN_OF_OWNER = _RUN.format(whose="owner = :whose AND (:agent IS NULL OR +agent = :agent)")
+# Each skips through an index from one value to the next, however many tasks it has.
+_AGENTS = """
+WITH RECURSIVE agents(name) AS (
+    SELECT min(agent) FROM tasks UNION ALL
+    SELECT (SELECT min(agent) FROM tasks WHERE agent > name) FROM agents WHERE name IS NOT NULL)
+SELECT name FROM agents
+"""
+_NEXT_OWNER = f"{_SELECT} WHERE caller_name = ? AND owner > ? ORDER BY owner LIMIT 1"
+_KNOWN = "SELECT EXISTS (SELECT 1 FROM tasks WHERE owner = ?1) OR EXISTS (SELECT 1 FROM contexts WHERE owner = ?1)"
+_PARKED = f"""
+SELECT w.id, config, delivered, parked, {_SUMMARY} FROM webhooks w CROSS JOIN tasks ON row = task
+WHERE parked > 0 AND parked >= :parked AND (+parked, tasks.id, owner, w.id) > (:parked, :task_id, :owner, :id)
+AND (:agent IS NULL OR agent = :agent) AND (:owners IS NULL OR owner IN (SELECT value FROM json_each(:owners)))
+AND (:of_task IS NULL OR tasks.id = :of_task) AND (:named IS NULL OR w.id = :named)
+ORDER BY parked, tasks.id, owner, w.id LIMIT :limit
+"""
+_REPLAY = """
+UPDATE webhooks SET failing_since = 0, due = 0, parked = 0
+WHERE task = (SELECT row FROM tasks WHERE owner = ? AND id = ?) AND id = ? AND parked = ?
+"""
+
+
+def _latest_rows(db: Db, query: TaskQuery) -> list[int]:
+    """Merges the starts of the runs."""
+    statement = _RUN_OF_AGENT if query.owners is None else _RUN_OF_OWNER
+    values = query.before._asdict() | {"agent": query.agent, "since": query.since, "limit": query.limit}
+    latest: list[Any] = []
+    for whose, state in product(_whose_runs(db, query), query.states):
+        latest += db.execute(statement, values | {"whose": whose, "state": state})
+        latest.sort(reverse=True)
+        del latest[query.limit :]
+        if len(latest) == query.limit:
+            values["since"] = latest[-1][0]  # Nothing earlier can get onto the page.
+    return [row for *_, row in latest]
+
+
+def _whose_runs(db: Db, query: TaskQuery) -> list[str | None]:
+    if query.owners is not None:
+        return list(query.owners)
+    if query.agent is not None:
+        return [query.agent]
+    return [name for (name,) in db.execute(_AGENTS)]  # The last is NULL, for the tasks that have no names.
+
+
+def _samples(db: Db, caller_name: str) -> Iterator[Summary]:
+    owner = ""
+    while row := db.execute(_NEXT_OWNER, (caller_name, owner)).fetchone():
+        sample = Summary(*row)
+        owner = sample.owner
+        yield sample
+
+
+class SqliteOverview:
+    def __init__(self, reader: Reader, writer: Writer) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    async def prepare(self) -> None:
+        def job(db: Db) -> None:
+            for index in _INDEXES:
+                db.execute(f"CREATE INDEX IF NOT EXISTS {index}")
+
+        await self._writer.write(job)
+
+    async def tasks(self, query: TaskQuery) -> list[Summary]:
+        def job(db: Db) -> list[Summary]:
+            rows = _latest_rows(db, query)
+            return [Summary(*db.execute(f"{_SELECT} WHERE row = ?", (row,)).fetchone()) for row in rows]
+
+        return await self._reader.read(job)
+
+    async def task(self, key: Key) -> Summary | None:
+        rows = await self._reader.select(f"{_SELECT} WHERE owner = ? AND id = ?", *key)
+        return Summary(*rows[0]) if rows else None
+
+    async def tasks_with_id(self, id: str, limit: int) -> list[Summary]:
+        return [Summary(*row) for row in await self._reader.select(f"{_SELECT} WHERE id = ? LIMIT ?", id, limit)]
+
+    async def samples_of(self, caller_name: str) -> list[Summary]:
+        return await self._reader.read(lambda db: list(_samples(db, caller_name)))
+
+    async def is_known(self, owner: str) -> bool:
+        [(known,)] = await self._reader.select(_KNOWN, owner)
+        return bool(known)
+
+    async def parked(self, query: ParkedQuery) -> list[Parked]:
+        values = query.after._asdict() | {
+            "agent": query.agent,
+            "owners": None if query.owners is None else json.dumps(list(query.owners)),
+            "of_task": query.task_id,
+            "named": query.id,
+            "limit": query.limit,
+        }
+        rows = await self._reader.read(lambda db: db.execute(_PARKED, values).fetchall())
+        return [Parked(Summary(*task), id, config, delivered, parked) for id, config, delivered, parked, *task in rows]
+
+    async def replay(self, webhooks: Sequence[Parked]) -> int:
+        names = [(*webhook.task.key, webhook.id, webhook.parked) for webhook in webhooks]
+        return await self._writer.write(lambda db: db.executemany(_REPLAY, names).rowcount)
