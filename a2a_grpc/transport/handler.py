@@ -1,9 +1,9 @@
 """Runs one A2A call in any of gRPC's framings: reads its request, asks the service, and writes the replies."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError
 
@@ -24,6 +24,18 @@ OWED = (s.SEND, s.STREAM, s.CANCEL, s.CREATE_PUSH)
 """Their replies tell of work that has been done."""
 
 
+class Listed(Protocol):
+    """One of the agents here, as the source of a typed service."""
+
+    @property
+    def known_card(self) -> t.AgentCard | None:
+        """The same object for as long as the card is not read again. None until the agent is found."""
+
+
+async def _anyone(name: str, call: s.Call) -> bool:
+    return True
+
+
 @dataclass(frozen=True, kw_only=True)
 class Site:
     """What all the handlers of one server share."""
@@ -35,6 +47,10 @@ class Site:
     file_bytes: FileBytes | None = None
     on_unread: Callable[[s.Call, A2AError], None] = lambda call, error: None
     """Hears of requests that are refused before the service sees them."""
+    agents: Mapping[str, Listed] = field(default_factory=dict)
+    """By name, which a lone agent lacks. A reload changes it in place."""
+    may_see: Callable[[str, s.Call], Awaitable[bool]] = _anyone
+    """Whether a caller, who has not been identified yet, may learn of the agent with that name."""
 
     @cached_property
     def departures(self) -> Departures:
