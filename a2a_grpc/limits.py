@@ -1,6 +1,8 @@
 """The limits that a server enforces, with defaults above real use."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from a2a_grpc.budget import Budget
 from a2a_grpc.memory import allowed_bytes
@@ -20,7 +22,7 @@ _MEMORY_PART = 4
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """One server has one of these, because its parts share the budget in it."""
+    """All the parts of a server share the budget in these, so it makes them once, and any others with `but`."""
 
     max_message_size: int = 64 * MIB
     max_parts: int = 10_000
@@ -41,6 +43,12 @@ class Limits:
         wanted = max(USUAL_BUDGET, 16 * self.max_message_size, 4 * self.max_task_size)
         size = self.max_buffered_bytes or min(wanted, allowed_bytes() // _MEMORY_PART)
         object.__setattr__(self, "budget", Budget(size))
+
+    def but(self, changes: Mapping[str, Any]) -> "Limits":
+        """These limits with some changed, for one agent or after a reload. They draw on the same budget."""
+        changed = replace(self, **changes)
+        object.__setattr__(changed, "budget", self.budget)
+        return changed
 
     def turns_of_one_caller(self, *, alone: bool) -> int:
         """How many turns one caller may have running. By default, one who is not alone leaves a quarter to the rest."""

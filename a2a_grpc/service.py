@@ -58,6 +58,10 @@ class Call:
     """The caller's verified TLS certificate, as DER."""
     new_task_id: str = ""
     """The id that a task begun by this call must have. Only A2A 0.1 lets a caller choose it."""
+    agent: str = ""
+    """Which of a bridge's many agents the call is for, however the caller named it. Empty for a lone agent."""
+    proof: object = field(default=None, repr=False, compare=False)
+    """The server's own note of what vouched for the caller, by which a reload finds what it has revoked."""
 
     def remaining(self) -> float | None:
         """Seconds until the deadline."""

@@ -1,6 +1,7 @@
 """Puts one agent, or one bridge, together: its wrappers in order, and its HTTP side."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ from yarl import URL
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc.guard import Guarded
-from a2a_grpc.service import OPERATIONS
+from a2a_grpc.service import Call
 from a2a_grpc.transport import handler
 from a2a_grpc.transport.health import Health
 from a2a_grpc.transport.methods import Methods
@@ -20,8 +21,11 @@ from a2a_grpc_bridge.app.loading import as_agent, import_object
 from a2a_grpc_bridge.observe.calls import Observed, Tracer
 from a2a_grpc_bridge.observe.metrics import Metrics
 from a2a_grpc_bridge.proxy.registry import Registry
-from a2a_grpc_bridge.proxy.routing import pick
-from a2a_grpc_bridge.security.schemes import ApiKeys, Authenticator, Scheme
+from a2a_grpc_bridge.proxy.routing import Named
+from a2a_grpc_bridge.roster import Roster
+from a2a_grpc_bridge.security.access import Access
+from a2a_grpc_bridge.security.api_keys import ApiKeys
+from a2a_grpc_bridge.security.schemes import Authenticator, Scheme
 from a2a_grpc_bridge.security.tls import client_tls
 from a2a_grpc_bridge.server.asgi import HttpApp
 from a2a_grpc_bridge.server.binding import Site
@@ -64,32 +68,36 @@ class Assembly:
             backend = await open_agent(self._agent, settings, self._metrics, stack)
         else:
             backend = await open_bridge(settings, self.authenticates, self._metrics, stack)
-        readiness = _readiness(backend)
-        publisher = Publisher(backend.service, partial(pick, _listings(backend)), settings, authenticator)
-        guarded = Guarded(publisher, settings.limits, authenticator, _scopes(settings))
-        service = Observed(guarded, self._metrics, _tracer(settings))
-        identify = partial(service.early, guarded.identify) if authenticator else None
+        roster = backend.roster
+        readiness = Readiness(roster, lambda: backend.store_health.ok)
+        backend.store_health.watch(lambda ok: readiness.note_change())
+        publisher = Publisher(backend.service, partial(_listing, backend), settings, authenticator)
+        access = Access(roster, authenticator)
+        guarded = Guarded(publisher, settings.limits, authenticator, access)
+        observed = Observed(guarded, self._metrics, _tracer(settings))
+        service = Named(observed, roster)
+        greet = partial(_greet, roster, access, observed)
         pages = Pages(
             publisher,
             readiness,
-            names=backend.cards,
-            index=Registry(backend.cards, backend.upstreams, publisher.card, settings.public_url).index,
+            names=roster,
+            index=Registry(roster, roster.upstreams, publisher.card, settings.public_url).index,
             scrape=partial(_scrape, self._metrics, backend) if settings.metrics else None,
         )
         methods = Methods(
             handler.Site(
                 service=service,
                 limits=settings.limits,
-                identify=identify,
+                identify=partial(observed.early, guarded.identify) if authenticator else None,
                 card=publisher.card,
                 file_bytes=settings.file_bytes,
-                on_unread=service.unread,
+                on_unread=observed.unread,
             )
         )
         _report_health(readiness, methods.health, stack)
         site = Site(
             limits=settings.limits,
-            names=backend.cards,
+            names=roster,
             card=publisher.card,
             look_up=backend.service.get_task,
             file_bytes=settings.file_bytes,
@@ -100,25 +108,22 @@ class Assembly:
             site,
             pages=pages,
             policy=_browser_policy(settings),
-            identify=identify,
-            on_unread=service.unread,
+            greet=greet,
+            on_unread=observed.unread,
             challenge=authenticator.challenge if authenticator else "Bearer",
         )
         return Parts(methods, publisher, http)
 
 
-def _listings(backend: Backend) -> dict[str, Listing]:
-    return {
-        name: Listing(name, card, backend.upstreams.get(name), backend.push) for name, card in backend.cards.items()
-    }
+def _listing(backend: Backend, tenant: str) -> Listing:
+    member = backend.roster.pick(tenant)
+    return Listing(member.name, member.card, member.upstream, backend.push)
 
 
-def _readiness(backend: Backend) -> Readiness:
-    readiness = Readiness(backend.upstreams, lambda: backend.store_health.ok)
-    backend.store_health.watch(lambda ok: readiness.note_change())
-    for upstream in backend.upstreams.values():
-        upstream.on_ready = readiness.note_change
-    return readiness
+def _greet(roster: Roster, access: Access, observed: Observed, call: Call, named: str) -> Awaitable[None] | None:
+    if named in roster.reachable:
+        call.agent = named
+    return observed.early(access.identify_early, call) if access.authenticator else None
 
 
 def _report_health(readiness: Readiness, health: Health, stack: AsyncExitStack) -> None:
@@ -129,13 +134,8 @@ def _report_health(readiness: Readiness, health: Health, stack: AsyncExitStack) 
 
 
 def _scrape(metrics: Metrics, backend: Backend) -> bytes:
-    ready = {name: upstream.ready for name, upstream in backend.upstreams.items()}
+    ready = {name: upstream.ready for name, upstream in backend.roster.upstreams.items()}
     return metrics.scrape(ready, backend.store_health.ok)
-
-
-def _scopes(settings: Settings) -> dict[str, frozenset[str]]:
-    required = settings.require_scopes
-    return {name: frozenset(f"{required.get('*', '')} {required.get(name, '')}".split()) for name in OPERATIONS}
 
 
 def _browser_policy(settings: Settings) -> BrowserPolicy:
@@ -170,7 +170,7 @@ def _authenticator(settings: Settings) -> Authenticator | None:
     if schemes or hook or settings.tls_client_ca:
         grants = {name: frozenset(scopes.split()) for name, scopes in settings.grant_scopes.items()}
         return Authenticator(schemes, hook, settings.tls_client_ca is not None, grants)
-    if settings.require_scopes:
+    if any(options.require_scopes for options in (settings, *settings.agents.values())):
         raise SetupError("require_scopes needs a way to authenticate callers, such as api_keys or jwt_issuer")
     return None
 

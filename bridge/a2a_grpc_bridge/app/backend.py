@@ -1,7 +1,6 @@
 """What stands behind the servers, and how an engine is put together for it."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
@@ -11,8 +10,9 @@ from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.engine import Engine
 from a2a_grpc.store import open_store
 from a2a_grpc.store.health import Health
+from a2a_grpc_bridge.app.rules import rules_of
 from a2a_grpc_bridge.observe.metrics import Metrics
-from a2a_grpc_bridge.remote.upstream import Upstream
+from a2a_grpc_bridge.roster import LONE, Member, Roster
 from a2a_grpc_bridge.settings import Settings
 from a2a_grpc_bridge.webhooks import AddressPolicy, Webhooks
 
@@ -20,11 +20,11 @@ from a2a_grpc_bridge.webhooks import AddressPolicy, Webhooks
 @dataclass
 class Backend:
     service: s.A2AService
-    cards: Mapping[str, Callable[[], Awaitable[t.AgentCard]]]
-    """By name. A lone agent has none."""
+    roster: Roster
     push: bool | None
     """Whether webhooks are offered; None leaves that to the upstream."""
-    upstreams: Mapping[str, Upstream] = field(default_factory=dict)
+    engine: Engine | None = None
+    """One for all the agents. A bridge without a store has none."""
     store_health: Health = field(default_factory=Health)
     """Without a store, it is always ok."""
 
@@ -61,4 +61,7 @@ async def open_agent(agent: Agent, settings: Settings, metrics: Metrics, stack: 
     url = settings.store or f"sqlite:.a2a-grpc/{name}.sqlite"
     health = Health()
     engine = await open_engine(agent, url, settings, metrics, stack, health)
-    return Backend(engine, {"": card}, settings.webhooks, store_health=health)
+    roster = Roster()
+    rules = rules_of(settings, LONE, settings.limits)
+    roster.replace([Member(name=LONE, card=card, upstream=None, options=settings, rules=rules)])
+    return Backend(engine, roster, settings.webhooks, engine, health)

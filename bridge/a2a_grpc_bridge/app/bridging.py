@@ -8,6 +8,7 @@ from a2a_grpc.errors import SetupError
 from a2a_grpc.store.health import Health
 from a2a_grpc_bridge.app.backend import Backend, open_engine
 from a2a_grpc_bridge.app.reaching import reach
+from a2a_grpc_bridge.app.rules import rules_of, scopes_to_be_told
 from a2a_grpc_bridge.observe.logs import AGENT
 from a2a_grpc_bridge.observe.metrics import Metrics
 from a2a_grpc_bridge.proxy.aliases import Aliased
@@ -15,6 +16,7 @@ from a2a_grpc_bridge.proxy.relay import Relay
 from a2a_grpc_bridge.proxy.routing import ByCredentials, Draining, Routed
 from a2a_grpc_bridge.remote.upstream import Upstream
 from a2a_grpc_bridge.remote.watching import Pacer
+from a2a_grpc_bridge.roster import Member, Roster
 from a2a_grpc_bridge.settings import AgentSettings, Settings
 
 
@@ -57,7 +59,19 @@ async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics,
             on_outcome=(lambda state, seconds: None) if settings.store else metrics.outcome,
         )
         stack.push_async_callback(upstreams[name].close)  # Last, after whatever is pushed below has given its grace.
-    cards = {name: upstream.card for name, upstream in upstreams.items()}
+    roster = Roster()
+    roster.replace(
+        Member(
+            name=name,
+            card=upstream.card,
+            upstream=upstream,
+            options=agents[name],
+            rules=rules_of(settings, name, settings.limits),
+            listed_for=scopes_to_be_told(settings, name),
+        )
+        for name, upstream in upstreams.items()
+    )
+    engine = None
     health = Health()
     service: s.A2AService
     if settings.store:
@@ -70,7 +84,8 @@ async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics,
         stack.push_async_callback(service.close, upstreams.values(), settings.grace)
     pacer = Pacer()
     for name, upstream in upstreams.items():
+        upstream.watcher.on_change = roster.note_change
         context = copy_context()
         context.run(AGENT.set, name)
         context.run(upstream.watcher.start, agents[name].card_refresh, pacer)
-    return Backend(service, cards, settings.webhooks if settings.store else None, upstreams, store_health=health)
+    return Backend(service, roster, settings.webhooks if settings.store else None, engine, health)

@@ -13,6 +13,7 @@ from a2a_grpc.errors import A2AError, InvalidParamsError, UnavailableError
 from a2a_grpc.guard import Unchecked
 from a2a_grpc_bridge.observe.logs import AGENT
 from a2a_grpc_bridge.remote.upstream import Upstream
+from a2a_grpc_bridge.roster import Roster
 
 T = TypeVar("T")
 
@@ -31,6 +32,23 @@ def route(agents: Mapping[str, T], request: Any) -> T:
         AGENT.set(request.tenant)
         request.tenant = ""
     return chosen
+
+
+class Named(s.Dispatcher):
+    """The outermost wrapper. By now a name in the path or a header has become the request's tenant."""
+
+    def __init__(self, service: s.A2AService, roster: Roster) -> None:
+        self._service = service
+        self._roster = roster
+
+    def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
+        # A removed agent takes no new turn. Its running ones can still be read and canceled.
+        known = self._roster if operation.request is t.SendMessageRequest else self._roster.reachable
+        tenant = request.tenant
+        call.agent = tenant if tenant in known else ""
+        return operation.on(self._service, request, call)
+
+    stream = unary
 
 
 class Routed(s.Dispatcher):

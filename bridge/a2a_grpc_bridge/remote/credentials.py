@@ -25,8 +25,12 @@ def _header_of(scheme: t.SecurityScheme) -> str:
 class HeaderRules:
     """Of a call's headers, only those for tracing, its credentials and those in `forward` are passed on."""
 
-    def __init__(self, own: Credentials | None, forward: Collection[str], pass_credentials: bool) -> None:
+    def __init__(
+        self, own: Credentials | None, forward: Collection[str], pass_credentials: bool, pass_all: bool = False
+    ) -> None:
+        """`pass_all` is for calls that are this program's own, as a client's are."""
         self._own = own
+        self._pass_all = pass_all
         self._pass_credentials = pass_credentials
         usual = _USUAL_CREDENTIALS if pass_credentials else ()
         self._secrets = sorted({*usual, *map(str.lower, forward)})
@@ -62,6 +66,8 @@ class HeaderRules:
         return lowered
 
     async def outgoing(self, call: Call) -> dict[str, str]:
+        if self._pass_all:
+            return await self.own() | dict(call.headers)
         given = call.headers
         passed = {name: given[name] for name in (*_ALWAYS_PASSED, *self._secrets) if name in given}
         return passed | await self.own() if self._own else passed

@@ -28,11 +28,12 @@ class Upstream(s.Dispatcher):
         credentials: Credentials | None = None,
         forward: Collection[str] = (),
         pass_credentials: bool = True,
+        pass_all: bool = False,
         on_outcome: Callable[[State, float | None], None] = lambda state, seconds: None,
         on_card_fetch: Callable[[float], None] = lambda seconds: None,
     ) -> None:
         self.verify = target.verify
-        self.headers = HeaderRules(credentials, forward, pass_credentials)
+        self.headers = HeaderRules(credentials, forward, pass_credentials, pass_all)
         self._discovery = Discovery(target, limits)
         self.locator = Locator(self._discovery, self.headers, on_card_fetch)
         self.watcher = Watcher(self.locator)
@@ -50,14 +51,6 @@ class Upstream(s.Dispatcher):
     @property
     def ready(self) -> bool:
         return self.watcher.ready
-
-    @property
-    def on_ready(self) -> Callable[[], object]:
-        return self.watcher.on_ready
-
-    @on_ready.setter
-    def on_ready(self, callback: Callable[[], object]) -> None:
-        self.watcher.on_ready = callback
 
     async def find(self) -> Found:
         return await self.locator.find()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from a2a_grpc import types as t
 from a2a_grpc.errors import A2AError
 from a2a_grpc_bridge.remote.locating import Locator
 
@@ -31,8 +32,9 @@ class Pacer:
 class Watcher:
     def __init__(self, locator: Locator) -> None:
         self.ready = False
-        self.on_ready: Callable[[], object] = lambda: None
-        """Called when `ready` changes."""
+        self.on_change: Callable[[], object] = lambda: None
+        """Called when `ready` or the agent's card changes."""
+        self._card: t.AgentCard | None = None
         self._locator = locator
         self._said = ""
         self._watching: asyncio.Task[None] | None = None
@@ -42,9 +44,12 @@ class Watcher:
         if self._watching and why != self._said:
             self._said = why
             logger.log(logging.INFO if ready else logging.WARNING, "%s", why)
-        if ready != self.ready:
+        found = self._locator.found
+        card = found.card if found else None
+        if ready != self.ready or card != self._card:
             self.ready = ready
-            self.on_ready()
+            self._card = card
+            self.on_change()
 
     def start(self, interval: float, pacer: Pacer) -> None:
         self._watching = asyncio.create_task(self._watch(interval, pacer))

@@ -1,27 +1,22 @@
 """The ways in which a caller can prove who it is, and what the card says of them."""
 
-import hashlib
-import inspect
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from a2a_grpc import types as t
-from a2a_grpc.errors import SetupError, UnauthenticatedError
-from a2a_grpc.service import Call, Caller
-from a2a_grpc_bridge.files import read_text
+from a2a_grpc.errors import UnauthenticatedError
+from a2a_grpc.service import ANONYMOUS, Call, Caller
+from a2a_grpc_bridge.security.api_keys import ApiKeys
+from a2a_grpc_bridge.security.hook import AgentNotKnown, Hook, ask, ask_early
 from a2a_grpc_bridge.security.slowing import Failures
 
 _MUTUAL_TLS = t.SecurityScheme(mtls_security_scheme=t.MutualTlsSecurityScheme())
 _Way = dict[str, t.StringList]
-Hook = Callable[[Call], Caller | Awaitable[Caller | None] | None]
-"""A user's own check. None means that the call has no credentials that it accepts.
-
-Its attribute `scheme`, if it has one, is the `SecurityScheme` that the card declares for it.
-"""
+_AskHook = Callable[[Hook, Call], Awaitable[Caller | None]]
+_GRANTED = ("api-key", "certificate")
+"""The schemes whose callers get their scopes from `grant_scopes`."""
 
 
 class Scheme(Protocol):
@@ -30,42 +25,6 @@ class Scheme(Protocol):
     declared: t.SecurityScheme
 
     async def identify(self, credential: str) -> Caller: ...
-
-
-class ApiKeys:
-    name = "apiKey"
-    header = "x-api-key"
-    declared = t.SecurityScheme(api_key_security_scheme=t.APIKeySecurityScheme(location="header", name="X-API-Key"))
-
-    def __init__(self, path: Path) -> None:
-        # Looked up by digest, so that the time taken says nothing about a key.
-        self._callers: dict[bytes, Caller] = {}
-        for number, line in enumerate(read_text(path, "the key file").split("\n"), 1):
-            name, _, key = (text.strip() for text in line.partition(":"))
-            if not line.strip() or name.startswith("#"):
-                continue
-            if not (name and key):
-                raise SetupError(f"{path}, line {number}: write one name:key on each line")
-            if not (key.isascii() and key.isprintable()) or " " in key or {key[0], name[0]} & set("\"'"):
-                raise SetupError(f"{path}, line {number}: a key is ASCII, with no spaces, quotes or comment after it")
-            if not name.isprintable():
-                raise SetupError(f"{path}, line {number}: the name {name!a} holds an invisible character")
-            if (name.lower(), key.lower()) == ("name", "key"):
-                raise SetupError(f"{path}, line {number}: this heading would be a key; put # before it")
-            if self._callers.setdefault(_sha256(key), Caller(name, scheme="api-key")).name != name:
-                raise SetupError(f"{path}, line {number}: this key already belongs to another name")
-        if not self._callers:
-            raise SetupError(f"{path} holds no keys; write one name:key on each line")
-
-    async def identify(self, credential: str) -> Caller:
-        caller = self._callers.get(_sha256(credential.strip()))
-        if caller:
-            return caller
-        raise UnauthenticatedError("the API key is not valid")
-
-
-def _sha256(text: str) -> bytes:
-    return hashlib.sha256(text.encode()).digest()
 
 
 @lru_cache(maxsize=1024)
@@ -85,6 +44,14 @@ def _certificate_holder(der: bytes) -> Caller:
     return Caller(name, scheme="certificate", expires=certificate.not_valid_after_utc.timestamp())
 
 
+class _Proof(NamedTuple):
+    authenticator: "Authenticator"
+    voucher: Scheme | Hook | None
+    """None is the caller's certificate."""
+    caller: Caller
+    """As the voucher named it, before any scopes were granted."""
+
+
 class Authenticator:
     """Any one scheme is enough. A client certificate names the caller only where nothing else is asked for."""
 
@@ -102,47 +69,74 @@ class Authenticator:
         self._failures = Failures()
         self.challenge = ", ".join("Bearer" if s.header == "authorization" else "ApiKey" for s in schemes) or "Bearer"
 
-    async def __call__(self, call: Call) -> Caller:
+    def __call__(self, call: Call) -> Awaitable[Caller]:
+        return self._authenticate(call, ask)
+
+    async def before_agent_is_known(self, call: Call) -> Caller:
+        """Gives the anonymous caller if the hook needs the agent's name. The guard then asks again."""
         try:
-            return await self._authenticate(call)
+            return await self._authenticate(call, ask_early)
+        except AgentNotKnown:
+            return ANONYMOUS
+
+    async def _authenticate(self, call: Call, ask_hook: _AskHook) -> Caller:
+        try:
+            voucher, caller = await self._identify(call, ask_hook)
+            if not caller.name:
+                raise UnauthenticatedError("the credentials name no caller")
+            if caller.expires is not None and caller.expires <= time.time():
+                raise UnauthenticatedError("the credentials have expired")
         except UnauthenticatedError:
             # A call with no credentials guesses nothing, and is how some clients ask what is needed.
             if self._hook or any(scheme.header in call.headers for scheme in self._schemes):
                 await self._failures.slow_down(call.peer)
             raise
+        call.proof = _Proof(self, voucher, caller)
+        return self._with_grants(caller)
 
-    async def _authenticate(self, call: Call) -> Caller:
-        caller = await self._identify(call)
-        if not caller.name:
-            raise UnauthenticatedError("the credentials name no caller")
-        if caller.expires is not None and caller.expires <= time.time():
-            raise UnauthenticatedError("the credentials have expired")
-        if caller.scheme in ("api-key", "certificate") and caller.name in self._grants:
-            return replace(caller, scopes=self._grants[caller.name])
-        return caller
-
-    async def _identify(self, call: Call) -> Caller:
-        caller = await self._ask_hook(call)
-        if caller:
-            return caller
+    async def _identify(self, call: Call, ask_hook: _AskHook) -> tuple[Scheme | Hook | None, Caller]:
+        if self._hook:
+            caller = await ask_hook(self._hook, call)
+            if caller:
+                return self._hook, caller
         for scheme in self._schemes:
             credential = call.headers.get(scheme.header)
             if credential:
-                return await scheme.identify(credential)
-        if call.certificate and not (self._schemes or self._hook):
-            return _certificate_holder(call.certificate)
+                return scheme, await scheme.identify(credential)
+        if call.certificate and self._certificates_name_callers:
+            return None, _certificate_holder(call.certificate)
         wanted = " or ".join(scheme.header for scheme in self._schemes)
         where = f", in the header {wanted}" if wanted else ""
         raise UnauthenticatedError(f"credentials are needed{where}")
 
-    async def _ask_hook(self, call: Call) -> Caller | None:
-        if not self._hook:
-            return None
-        answer = self._hook(call)
-        caller = await answer if inspect.isawaitable(answer) else answer
-        if caller and not isinstance(caller, Caller):
-            raise TypeError(f"the authenticate hook must return a Caller or None, not {type(caller).__name__}")
+    @property
+    def _certificates_name_callers(self) -> bool:
+        return not (self._schemes or self._hook)
+
+    def _with_grants(self, caller: Caller) -> Caller:
+        if caller.scheme in _GRANTED and caller.name in self._grants:
+            return Caller(caller.name, self._grants[caller.name], caller.scheme, caller.expires, caller.claims)
         return caller
+
+    def review(self, call: Call) -> None:
+        """Judges a caller whom an earlier authenticator named, without asking a hook or an issuer again."""
+        proof = call.proof
+        if not isinstance(proof, _Proof):
+            raise UnauthenticatedError("credentials are needed")
+        if proof.authenticator is self:
+            return
+        if not self._still_vouches(proof, call):
+            raise UnauthenticatedError("the credentials have been revoked")
+        call.proof = proof._replace(authenticator=self)
+        call.caller = self._with_grants(proof.caller)
+
+    def _still_vouches(self, proof: _Proof, call: Call) -> bool:
+        if proof.voucher is None:
+            return self._certificates_name_callers
+        if isinstance(proof.voucher, ApiKeys):
+            key = call.headers.get(ApiKeys.header, "")
+            return any(isinstance(keys, ApiKeys) and keys.holder_of(key) == proof.caller for keys in self._schemes)
+        return proof.voucher in (self._hook, *self._schemes)
 
     def declare(self, card: t.AgentCard, scopes: Sequence[str], hooked: bool) -> None:
         """Adds what is enforced here. `scopes` are those that every operation needs.

@@ -58,16 +58,19 @@ class HttpApp:
         *,
         pages: Pages,
         policy: BrowserPolicy,
-        identify: Callable[[s.Call], Awaitable[None]] | None = None,
+        greet: Callable[[s.Call, str], Awaitable[None] | None],
         challenge: str = "Bearer",
         on_unread: Callable[[s.Call, e.A2AError], None] = lambda call, error: None,
     ) -> None:
-        """`on_unread` hears of requests that are refused before the service sees them."""
+        """`greet` is given each call, and the tenant in its path, before the body is read. It may authenticate.
+
+        `on_unread` hears of requests that are refused before the service sees them.
+        """
         self._service = service
         self._site = site
         self._pages = pages
         self._policy = policy
-        self._identify = identify
+        self._greet = greet
         self._challenge = challenge
         self._on_unread = on_unread
         self._departures = Departures()
@@ -111,8 +114,9 @@ class HttpApp:
 
     async def _call(self, exchange: Exchange, binding: Binding) -> None:
         call = call_of(exchange, binding.transport)
-        if self._identify:
-            await self._identify(call)
+        identifying = self._greet(call, binding.tenant)
+        if identifying:
+            await identifying
         allowance = Allowance(self._site.limits, call)
         try:
             operation, request = await self._read(exchange, binding, call, allowance)

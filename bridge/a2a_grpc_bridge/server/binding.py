@@ -46,6 +46,10 @@ class Binding(Protocol):
         """Its name in logs and metrics."""
 
     @property
+    def tenant(self) -> str:
+        """The one in the path, if any."""
+
+    @property
     def content_type(self) -> bytes: ...
 
     @property

@@ -1,33 +1,34 @@
 """Whether the server should be sent calls, for `/readyz` and gRPC health."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from typing import Protocol
+from collections.abc import Callable
 
-
-class Agent(Protocol):
-    @property
-    def ready(self) -> bool: ...
-
+from a2a_grpc_bridge.roster import Member, Roster
 
 Report = Callable[[bool, str | None], None]
 """Hears the health of one agent by its name, or of the whole server under None."""
 
 
+def _answers(member: Member) -> bool:
+    return member.upstream is None or member.upstream.ready
+
+
 class Readiness:
-    def __init__(self, upstreams: Mapping[str, Agent], store_answers: Callable[[], bool]) -> None:
-        self._upstreams = upstreams
+    def __init__(self, roster: Roster, store_answers: Callable[[], bool]) -> None:
+        self._roster = roster
         self._store_answers = store_answers
         self._stopping = False
         self._changed = asyncio.Event()
+        self._told: set[str] = set()
+        roster.watch(self.note_change)
 
     def is_ready(self, name: str = "") -> bool:
         """With no name, a bridge for many agents is ready while any of them is."""
         if self._stopping or not self._store_answers():
             return False
         if name:
-            return self._upstreams[name].ready
-        return not self._upstreams or any(upstream.ready for upstream in self._upstreams.values())
+            return name in self._roster and _answers(self._roster[name])
+        return any(map(_answers, self._roster.values()))
 
     def note_change(self) -> None:
         """To be called when an agent or the store comes or goes."""
@@ -39,8 +40,10 @@ class Readiness:
 
     def tell(self, report: Report) -> None:
         self._changed.clear()
-        for name in {"", *self._upstreams}:
+        present = {"", *self._roster}
+        for name in present | self._told:
             report(self.is_ready(name), name or None)
+        self._told = present
 
     async def keep_telling(self, report: Report) -> None:
         while await self._changed.wait():

@@ -74,7 +74,7 @@ class JsonRpc:
         """The version and the tenant are those that the request states outside its body."""
         self._limits = limits
         self._version = version
-        self._tenant = tenant
+        self.tenant = tenant
         self._id: str | int | float | None = None
         self._dialect = _UNTRANSLATED
         self._generation: Generation | None = None
@@ -117,7 +117,7 @@ class JsonRpc:
     def request(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, Any]:
         operation, params = self._translate(body, call)
         request = codec.decode(params, operation.request(), exact=True)
-        set_tenant(request, self._tenant)
+        set_tenant(request, self.tenant)
         return operation, request
 
     def run(self, service: s.A2AService, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:

@@ -6,6 +6,7 @@ from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.generations import V1_0
+from a2a_grpc.transport.handler import set_tenant
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.cards_down import card_down
 from a2a_grpc_bridge.dialects.errors_down import rest_error
@@ -41,18 +42,22 @@ class Rest:
         plain = "application/json" in accept and "application/a2a+json" not in accept
         self.content_type = b"application/json" if plain else b"application/a2a+json"
         self._old_card = exchange.path.endswith(EXTENDED_CARD_PATH)
+        self._match = ROUTES.match(exchange.method, exchange.path)
+        self.tenant = self._match.tenant if self._match else ""
 
     def request(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, Any]:
         exchange = self._exchange
-        match = ROUTES.match(exchange.method, exchange.path)
-        if match is None:
+        if self._match is None:
             raise no_route(exchange, ROUTES.verbs(exchange.path))
         if exchange.version and not self._old_card:
             s.check_version(exchange.version, V1_0.version)
-        operation, variables = match
+        operation, variables = self._match
         fields = fields_of(exchange, body, self._limits)
         fields.pop("task_id", None)  # The path has the last word, under either spelling.
-        return operation, codec.decode(fields | variables, operation.request(), exact=True)
+        variables.pop("tenant", None)
+        request = codec.decode(fields | variables, operation.request(), exact=True)
+        set_tenant(request, self.tenant)
+        return operation, request
 
     def run(self, service: s.A2AService, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         return operation.on(service, request, call)

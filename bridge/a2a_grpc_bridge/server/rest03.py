@@ -64,14 +64,15 @@ class Rest03:
         self._exchange = exchange
         self._site = site
         self._file_bytes: FileBytes = "raw"
+        self._match = _ROUTES.match(exchange.method, exchange.path)
+        self.tenant = self._match.tenant if self._match else ""
 
     def request(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, Any]:
         exchange = self._exchange
         call.version = V0_3.version
-        match = _ROUTES.match(exchange.method, exchange.path)
-        if match is None:
+        if self._match is None:
             raise no_route(exchange, _ROUTES.verbs(exchange.path))
-        operation, variables = match
+        operation, variables = self._match
         fields = fields_of(exchange, body, self._site.limits)
         if operation is s.CREATE_PUSH:
             query = exchange.query
@@ -86,7 +87,7 @@ class Rest03:
             # Bytes that are not base64 are the file's own, as the specification has them. Any other fault recurs.
             self._file_bytes = "raw"
             request = rest03.request_up(operation, fields, variables, self._file_bytes)
-        set_tenant(request, variables.get("tenant", ""))
+        set_tenant(request, self.tenant)
         return operation, request
 
     def run(self, service: s.A2AService, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:

@@ -21,6 +21,10 @@ class Match(NamedTuple):
     variables: dict[str, str]
     """Those of the path, with `tenant` if it has one."""
 
+    @property
+    def tenant(self) -> str:
+        return self.variables.get("tenant", "")
+
 
 class Routes:
     def __init__(self, rows: Iterable[tuple[str, str, s.AnyOperation]]) -> None:

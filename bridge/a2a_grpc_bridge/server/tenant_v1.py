@@ -22,13 +22,15 @@ NAME = PREFIX.removeprefix("/")
 
 def could_be(exchange: Exchange) -> bool:
     match = ROUTES.match(exchange.method, exchange.path)
-    return match is not None and match.variables.get("tenant") == NAME
+    return match is not None and match.tenant == NAME
 
 
 class Undecided:
     """Speaks as the 0.3 binding that it is given, until the call proves to be 1.0's."""
 
     transport = Rest.transport
+    tenant = ""
+    """No agent here is named v1, so the path names none."""
     errors_are_events = False
 
     def __init__(self, old: Binding, exchange: Exchange, site: Site) -> None:
