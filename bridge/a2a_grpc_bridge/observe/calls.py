@@ -1,16 +1,18 @@
-"""The outermost wrapper, which counts, traces and logs every call."""
+"""The outermost wrapper, which counts, traces, logs and audits every call."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, aclosing, nullcontext
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
 from typing import Any
 
 from a2a_grpc.errors import A2AError, InternalError
 from a2a_grpc.service import PUSH_OPERATIONS, A2AService, AnyOperation, Call, Dispatcher, Stream
+from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import STOPPED
 from a2a_grpc.types import SendMessageRequest, StreamResponse
+from a2a_grpc_bridge.observe.audit import MAX_TEXT, Audit, Details
 from a2a_grpc_bridge.observe.logs import CALL
 from a2a_grpc_bridge.observe.metrics import Metrics
 
@@ -24,9 +26,9 @@ def _task_id(operation: AnyOperation, request: Any, response: Any) -> str:
     """The task that a call was about. For a stream, `response` is the id that its first event gave."""
     if operation.request is not SendMessageRequest:
         field = "task_id" if operation in PUSH_OPERATIONS else "id"
-        return getattr(request, field, "")[:128]
+        return getattr(request, field, "")[:MAX_TEXT]
     answered = response if response is None or operation.streaming else response.task.id
-    return str(answered or request.message.task_id[:128])
+    return str(answered or request.message.task_id[:MAX_TEXT])
 
 
 def _is_last(event: StreamResponse) -> bool:
@@ -39,43 +41,102 @@ def _abandoned(call: Call) -> str:
     return "DEADLINE_EXCEEDED" if (call.remaining() or 1) < 0.1 else "CANCELLED"
 
 
-class Observed(Dispatcher):
-    """Also the last resort for bugs: whatever goes wrong below, a caller gets an `A2AError`."""
+def _for_caller(error: BaseException, doing: str) -> BaseException:
+    """The last resort for bugs: whatever goes wrong, a caller gets an `A2AError`."""
+    if isinstance(error, Exception) and not isinstance(error, A2AError):
+        logger.error("%s failed", doing, exc_info=error)
+        return InternalError("the server failed; its log has the details")
+    return error
 
-    def __init__(self, service: A2AService, metrics: Metrics, tracer: Tracer | None) -> None:
+
+def _status(error: BaseException | None, call: Call) -> str:
+    if error is None:
+        return "OK"
+    return error.status if isinstance(error, A2AError) else _abandoned(call)
+
+
+def record_turn(metrics: Metrics, audit: Audit, outcome: Outcome) -> None:
+    metrics.turn_ended(outcome)
+    audit.turn(outcome)
+
+
+class Observed(Dispatcher):
+    def __init__(
+        self, service: A2AService, metrics: Metrics, tracer: Tracer | None, audit: Audit | None = None
+    ) -> None:
         self._service = service
         self._metrics = metrics
         self._tracer = tracer
+        self._audit = audit or Audit()
 
-    def _ended(self, operation: AnyOperation | None, request: Any, response: Any, call: Call, status: str) -> None:
+    def _ended(
+        self,
+        operation: AnyOperation | None,
+        request: Any,
+        response: Any,
+        call: Call,
+        began: float,
+        error: BaseException | None,
+    ) -> None:
         name = operation.name if operation else "unknown"
-        self._metrics.calls[call.transport, call.version, name, status] += 1
-        if logger.isEnabledFor(logging.DEBUG):
-            extra = {"task_id": operation and _task_id(operation, request, response)}
-            logger.debug("%s over %s %s: %s", name, call.transport, call.version, status, extra=extra)
+        status = _status(error, call)
+        self._metrics.of("").calls[call.transport, call.version, name, status] += 1
+        debugging = logger.isEnabledFor(logging.DEBUG)
+        if not (debugging or self._audit.is_on):
+            return
+        task_id = _task_id(operation, request, response) if operation else ""
+        if debugging:
+            logger.debug("%s over %s %s: %s", name, call.transport, call.version, status, extra={"task_id": task_id})
+        reason = error.reason if isinstance(error, A2AError) else ""
+        self._audit.call(call, "", name, status, task_id, time.monotonic() - began, reason)
 
-    def _failed(self, operation: AnyOperation | None, request: Any, call: Call, error: BaseException) -> BaseException:
-        if isinstance(error, Exception) and not isinstance(error, A2AError):
-            logger.error("%s failed", operation or "authentication", exc_info=error)
-            error = InternalError("the server failed; its log has the details")
-        self._ended(operation, request, None, call, error.status if isinstance(error, A2AError) else _abandoned(call))
+    def _failed(
+        self,
+        operation: AnyOperation | None,
+        request: Any,
+        response: Any,
+        call: Call,
+        began: float,
+        error: BaseException,
+    ) -> BaseException:
+        error = _for_caller(error, operation.name if operation else "authentication")
+        self._ended(operation, request, response, call, began, error)
         return error
 
     async def early(self, step: Callable[[Call], Awaitable[None]], call: Call) -> None:
-        """Runs a step that comes before the operation is known."""
+        """Runs a step that comes before the request is read."""
         CALL.set(call)
+        began = time.monotonic()
         try:
             await step(call)
-        except Exception as error:
-            raise self._failed(None, None, call, error) from None
+        except (Exception, asyncio.CancelledError) as error:
+            raise self._failed(None, None, None, call, began, error) from None
 
     def unread(self, call: Call, error: A2AError) -> None:
-        """Counts a request that a server could not read."""
+        """Records a request that a server could not read."""
         CALL.set(call)
-        self._ended(None, None, None, call, error.status)
+        self._ended(None, None, None, call, time.monotonic(), error)
+
+    @contextmanager
+    def action(self, operation: str, call: Call) -> Iterator[Details]:
+        """Records an operator's call, however the block ends. The block fills in what it was about."""
+        CALL.set(call)
+        began = time.monotonic()
+        details: Details = {}
+        status = "OK"
+        try:
+            yield details
+        except BaseException as error:
+            told = _for_caller(error, operation)
+            status = _status(told, call)
+            raise told from None
+        finally:
+            self._metrics.of("").calls[call.transport, call.version, operation, status] += 1
+            self._audit.action(call, operation, status, time.monotonic() - began, details)
 
     async def unary(self, operation: AnyOperation, request: Any, call: Call) -> Any:
         CALL.set(call)
+        began = time.monotonic()
         try:
             if self._tracer is None:
                 response = await operation.on(self._service, request, call)
@@ -84,32 +145,33 @@ class Observed(Dispatcher):
                     response = await operation.on(self._service, request, call)
                     name_task(_task_id(operation, request, response))
         except (Exception, asyncio.CancelledError) as error:
-            raise self._failed(operation, request, call, error) from None
-        self._ended(operation, request, response, call, "OK")
+            raise self._failed(operation, request, None, call, began, error) from None
+        self._ended(operation, request, response, call, began, None)
         return response
 
     async def stream(self, operation: AnyOperation, request: Any, call: Call) -> Stream:
         CALL.set(call)
         began = time.monotonic()
         task_id = None
-        self._metrics.streams.inc()
+        series = self._metrics.of("")
+        series.open_streams += 1
         try:
             with self._tracer(operation, call) if self._tracer else _UNTRACED as name_task:
                 async with aclosing(operation.on(self._service, request, call)) as events:
                     async for event in events:
                         if task_id is None:
-                            self._metrics.first_event.observe(time.monotonic() - began)
+                            series.first_event.observe(time.monotonic() - began)
                             task_id = event.task.id
                             if name_task:
                                 name_task(task_id)
                         yield event
-        except GeneratorExit:
+        except GeneratorExit as leaving:
             # Older generations close at their final event. Any sooner, and the caller has left.
-            self._ended(operation, request, task_id, call, "OK" if _is_last(event) else _abandoned(call))
+            self._ended(operation, request, task_id, call, began, None if _is_last(event) else leaving)
             raise
         except (Exception, asyncio.CancelledError) as error:
-            raise self._failed(operation, request, call, error) from None
+            raise self._failed(operation, request, task_id, call, began, error) from None
         else:
-            self._ended(operation, request, task_id, call, "OK")
+            self._ended(operation, request, task_id, call, began, None)
         finally:
-            self._metrics.streams.dec()
+            series.open_streams -= 1

@@ -1,57 +1,131 @@
 """Prometheus metrics."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics import MetricWrapperBase
+from prometheus_client.registry import Collector
 
+from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import STOPPED, State, state_name
+from a2a_grpc_bridge.observe.audit import Audit
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
+_CALL_LABELS = ("transport", "version", "operation", "status")
 
 
-class Metrics:
+class AgentMetrics:
+    """The series of one agent. Counts wait in plain numbers for the next scrape, as a `Counter` takes a lock."""
+
     def __init__(self) -> None:
+        self.calls: defaultdict[tuple[str, str, str, str], int] = defaultdict(int)
+        self.outcomes: defaultdict[State, int] = defaultdict(int)
+        self.open_streams = 0
+        self._calls = Counter("a2a_calls", "Calls that have ended.", _CALL_LABELS, registry=None)
+        about = "Turns, by the state in which they left their task."
+        self._tasks = Counter("a2a_tasks", about, ["outcome"], registry=None)
+        for state in STOPPED:
+            self._tasks.labels(state_name(state))  # Start at zero, or a rate would miss the first of each.
+        self._streams = Gauge("a2a_open_streams", "Streams that are open.", registry=None)
+        self._in_use: list[MetricWrapperBase] = [self._calls, self._tasks, self._streams]
+
+    def _histogram(self, name: str, about: str) -> Histogram:
+        """Made at its first use, since it is many series, and a bridge may have a thousand agents."""
+        histogram = Histogram(f"a2a_{name}_seconds", about, buckets=_SECONDS, registry=None)
+        self._in_use.append(histogram)
+        return histogram
+
+    @cached_property
+    def duration(self) -> Histogram:
+        return self._histogram("task_duration", "From a message to the end of its turn.")
+
+    @cached_property
+    def first_event(self) -> Histogram:
+        return self._histogram("first_event", "From the start of a stream to its first event.")
+
+    @cached_property
+    def card_fetch(self) -> Histogram:
+        return self._histogram("card_fetch", "Time to read an upstream's card and probe it.")
+
+    def families(self) -> Iterator[Metric]:
+        while self.calls:
+            labels, count = self.calls.popitem()
+            self._calls.labels(*labels).inc(count)
+        while self.outcomes:
+            state, count = self.outcomes.popitem()
+            self._tasks.labels(state_name(state)).inc(count)
+        self._streams.set(self.open_streams)
+        for metric in self._in_use:
+            yield from metric.collect()
+
+
+class Metrics(Collector):
+    def __init__(self, names: Collection[str] = (), audit: Audit | None = None) -> None:
+        self.names = names
+        """Of the agents here, as they are at any moment. No other name becomes a label."""
+        self._audit = audit
+        self._unnamed = AgentMetrics()
+        for histogram in (self._unnamed.duration, self._unnamed.first_event, self._unnamed.card_fetch):
+            histogram.collect()  # So that each metric's name is there from the start.
+        self._agents = {"": self._unnamed}
+        self.card_fetch = self._unnamed.card_fetch
+
         registry = CollectorRegistry()
         self._registry = registry
         ProcessCollector(registry=registry)
-
-        def counter(name: str, about: str, *labels: str) -> Callable[..., Counter]:
-            return cache(Counter(f"a2a_{name}", about, labels, registry=registry).labels)
-
-        def histogram(name: str, about: str) -> Histogram:
-            return Histogram(f"a2a_{name}_seconds", about, buckets=_SECONDS, registry=registry)
-
-        self._calls = counter("calls", "Calls that have ended.", "transport", "version", "operation", "status")
-        self.calls: defaultdict[tuple[str, str, str, str], int] = defaultdict(int)
-        """Those that have ended since the last scrape, by their labels. A `Counter` would take a lock for each."""
-        self.webhooks = counter("webhook_deliveries", "Attempts to deliver a webhook.", "result")
-        tasks = counter("tasks", "Turns, by the state in which they left their task.", "outcome")
-        self._tasks = cache(lambda state: tasks(state_name(state)))
-        for state in STOPPED:
-            self._tasks(state)  # Start at zero, or a rate would miss the first of each.
-        self._outcomes: defaultdict[State, int] = defaultdict(int)
-        self._duration = histogram("task_duration", "From a message to the end of its turn.")
-        self.first_event = histogram("first_event", "From the start of a stream to its first event.")
-        self.card_fetch = histogram("card_fetch", "Time to read an upstream's card and probe it.")
-        self.streams = Gauge("a2a_open_streams", "Streams that are open.", registry=registry)
+        registry.register(self)
+        about = "Attempts to deliver a webhook."
+        self.webhooks = Counter("a2a_webhook_deliveries", about, ["result"], registry=registry).labels
         self._ready = Gauge("a2a_upstream_ready", "Whether a bridge's agent answers.", ["agent"], registry=registry)
         self._store_ready = Gauge("a2a_store_ready", "Whether the store answers, if there is one.", registry=registry)
 
+    def of(self, agent: str) -> AgentMetrics:
+        """A name that is not an agent's counts with the calls that name none."""
+        known = self._agents.get(agent)
+        if known:
+            return known
+        if agent not in self.names:
+            return self._unnamed
+        self._forget_removed()
+        return self._agents.setdefault(agent, AgentMetrics())
+
+    def _forget_removed(self) -> None:
+        for name in [name for name in self._agents if name and name not in self.names]:
+            del self._agents[name]
+
+    def card_fetched(self, agent: str, seconds: float) -> None:
+        self.of(agent).card_fetch.observe(seconds)
+
     def outcome(self, state: State, seconds: float | None) -> None:
-        self._outcomes[state] += 1
-        if seconds is not None:
-            self._duration.observe(seconds)
+        self.turn_ended(Outcome(state=state, seconds=seconds, task_id=""))
+
+    def turn_ended(self, outcome: Outcome) -> None:
+        series = self.of(outcome.agent)
+        series.outcomes[outcome.state] += 1
+        if outcome.seconds is not None:
+            series.duration.observe(outcome.seconds)
+
+    def collect(self) -> Iterator[Metric]:
+        self._forget_removed()
+        merged: dict[str, Metric] = {}
+        for name in dict.fromkeys(["", *self.names]):
+            label = {"agent": name} if name else {}
+            for family in self.of(name).families():
+                samples = [sample._replace(labels=label | sample.labels) for sample in family.samples]
+                family.samples = []
+                merged.setdefault(family.name, family).samples += samples
+        yield from merged.values()
+        if self._audit and self._audit.is_on:
+            about = "Whether the audit log is being written."
+            yield GaugeMetricFamily("a2a_audit_ready", about, not self._audit.failing)
+            yield CounterMetricFamily("a2a_audit_lost_lines", "Lines that the audit log lacks.", self._audit.lost)
 
     def scrape(self, upstreams_ready: Mapping[str, bool], store_ready: bool) -> bytes:
         """Every metric, in Prometheus's text format."""
-        while self.calls:
-            labels, count = self.calls.popitem()
-            self._calls(*labels).inc(count)
-        while self._outcomes:
-            state, count = self._outcomes.popitem()
-            self._tasks(state).inc(count)
+        self._ready.clear()
         for name, ready in upstreams_ready.items():
             self._ready.labels(name).set(ready)
         self._store_ready.set(store_ready)

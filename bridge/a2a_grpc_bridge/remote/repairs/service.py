@@ -12,12 +12,15 @@ from a2a_grpc import types as t
 from a2a_grpc.errors import MethodNotFoundError
 from a2a_grpc.limits import Limits
 from a2a_grpc.task.events import cut_history
+from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import FINISHED, STOPPED, WAITING, State, check_subscribable
 from a2a_grpc_bridge.remote.capabilities import for_caller
+from a2a_grpc_bridge.remote.commons import commons_of
 from a2a_grpc_bridge.remote.following.answers import has_answer, surface
 from a2a_grpc_bridge.remote.following.mending import mend_message, mend_task
 from a2a_grpc_bridge.remote.following.policy import END_OF_TURN, Policy, out_of_time, overdue
 from a2a_grpc_bridge.remote.repairs.canceling import cancel
+from a2a_grpc_bridge.remote.repairs.endings import Endings
 from a2a_grpc_bridge.remote.repairs.errand import Errand, Errands
 from a2a_grpc_bridge.remote.repairs.sending import Sending, check_reply
 
@@ -27,10 +30,17 @@ _NO_OPTIONS = t.SendMessageConfiguration()
 
 
 class Repaired(s.Dispatcher):
-    def __init__(self, errands: Errands, limits: Limits, on_outcome: Callable[[State, float | None], None]) -> None:
+    def __init__(
+        self,
+        errands: Errands,
+        limits: Limits,
+        on_outcome: Callable[[State, float | None], None] | None = None,
+        on_turn_end: Callable[[Outcome], None] | None = None,
+    ) -> None:
         self._errands = errands
         self._turn_timeout = limits.turn_timeout
-        self._on_outcome = on_outcome
+        report = on_turn_end or (lambda outcome: on_outcome(outcome.state, outcome.seconds) if on_outcome else None)
+        self._endings = Endings(commons_of(limits).shelf, report)
         self._streaming = Policy(patience=_PATIENCE, turn_timeout=limits.turn_timeout, reports_break=True)
         self._streaming_trusted = replace(self._streaming, until=END_OF_TURN)
         self._blocking = replace(self._streaming, rejoins=False)
@@ -38,7 +48,7 @@ class Repaired(s.Dispatcher):
         self._repairs: dict[s.AnyOperation, Callable[[Errand, Any], Awaitable[Any]]] = {
             s.SEND: self._send,
             s.GET: self._get,
-            s.CANCEL: cancel,
+            s.CANCEL: self._cancel,
         }
 
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
@@ -60,12 +70,20 @@ class Repaired(s.Dispatcher):
 
     async def _get(self, errand: Errand, request: t.GetTaskRequest) -> t.Task:
         habits = errand.habits
-        if not habits.trusted:
-            return cut_history(await errand.current(request.id), request)
-        task = await errand.line.unary(s.GET, request, errand.call)
-        if not request.HasField("history_length"):
-            errand.shared.keeps_history = bool(task.history)
-        return cut_history(surface(mend_task(task), habits), request)
+        if habits.trusted:
+            task = await errand.line.unary(s.GET, request, errand.call)
+            if not request.HasField("history_length"):
+                errand.shared.keeps_history = bool(task.history)
+            task = surface(mend_task(task), habits)
+        else:
+            task = await errand.current(request.id)
+        self._endings.seen(errand, task.id, task.status.state)
+        return cut_history(task, request)
+
+    async def _cancel(self, errand: Errand, request: t.CancelTaskRequest) -> t.Task:
+        task = await cancel(errand, request)
+        self._endings.seen(errand, task.id, task.status.state)
+        return task
 
     async def _send(self, errand: Errand, request: t.SendMessageRequest) -> t.SendMessageResponse:
         began = time.monotonic()
@@ -77,10 +95,8 @@ class Repaired(s.Dispatcher):
         if response is None or not _needs_no_following(errand, response, asked):
             response = await self._follow_send(errand, request, response)
         if response.HasField("task"):
-            cut_history(response.task, asked)
-            state = response.task.status.state
-            if state in STOPPED:
-                self._on_outcome(state, time.monotonic() - began)
+            task = cut_history(response.task, asked)
+            self._endings.sent(errand, task.id, task.status.state, began)
         return response
 
     async def _follow_send(
@@ -106,6 +122,7 @@ class Repaired(s.Dispatcher):
         asked = _reply_options(request)
         request.configuration.return_immediately = False
         state = t.TASK_STATE_UNSPECIFIED
+        task_id = ""
         try:
             errand = await self._errands.begin(s.STREAM, request, call)
             sending = Sending(errand, request, live=True)
@@ -118,19 +135,24 @@ class Repaired(s.Dispatcher):
                         state = event.status_update.status.state
                     elif kind == "task":
                         state = cut_history(event.task, asked).status.state
+                        task_id = event.task.id
                     yield event
         except MethodNotFoundError as error:
             raise for_caller(error) from None
         finally:  # A reader may well stop at the last event.
-            if state in STOPPED:
-                self._on_outcome(state, time.monotonic() - began)
+            if state:
+                self._endings.sent(errand, task_id, state, began)
 
     async def _subscribe(self, request: t.SubscribeToTaskRequest, call: s.Call) -> s.Stream:
         try:
             errand = await self._errands.begin(s.SUBSCRIBE, request, call)
             async with aclosing(errand.join(request.id, self._subscribing).events()) as events:
                 async for event in events:
-                    if event.HasField("task"):
+                    kind = event.WhichOneof("payload")
+                    if kind == "status_update":
+                        self._endings.seen(errand, request.id, event.status_update.status.state)
+                    elif kind == "task":
+                        self._endings.seen(errand, request.id, event.task.status.state)
                         check_subscribable(event.task.status.state)
                     yield event
         except MethodNotFoundError as error:

@@ -1,0 +1,159 @@
+"""The audit log: a JSON line for each call, each turn's ending and each operator's action."""
+
+import asyncio
+import json
+import logging
+from datetime import UTC, datetime
+from pathlib import Path
+
+import orjson
+
+from a2a_grpc import types as t
+from a2a_grpc.guard import Unchecked
+from a2a_grpc.service import Call
+from a2a_grpc.task.outcome import Outcome
+from a2a_grpc.task.states import state_name
+from a2a_grpc_bridge.observe.appending import Appender, check_appendable, open_to_append
+
+logger = logging.getLogger("a2a_grpc")
+MAX_TEXT = 256
+"""Characters kept of a name or an id."""
+_CLOSING_SECONDS = 5
+_TURN_STATUSES = {
+    t.TASK_STATE_FAILED: "UNKNOWN",
+    t.TASK_STATE_CANCELED: "CANCELLED",
+    t.TASK_STATE_REJECTED: "FAILED_PRECONDITION",
+}
+# A digest of credentials that only the agent checks. A weak password could be found from it.
+_FINGERPRINT = "forwarded:"
+Line = dict[str, object]
+Details = dict[str, str | int]
+"""What an operator's action was about, as keys of its line."""
+
+
+def _without_fingerprint(name: str) -> str:
+    return "" if name.startswith(_FINGERPRINT) else name
+
+
+def _encode(line: Line) -> bytes:
+    """As ASCII, so that no character in a name acts on a terminal, or ends the line for some reader."""
+    try:
+        data = orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+        if data.isascii():
+            return data
+    except orjson.JSONEncodeError:
+        pass  # Half of a surrogate pair, which a token's subject can hold.
+    return json.dumps(line, separators=(",", ":"), default=datetime.isoformat).encode() + b"\n"
+
+
+def _line(event: str, call: Call, agent: str, operation: str, status: str, task_id: str, seconds: float) -> Line:
+    caller = call.caller
+    return {
+        "time": datetime.now(UTC),
+        "event": event,
+        "caller": "" if type(caller) is Unchecked else caller.name[:MAX_TEXT],
+        "scheme": caller.scheme[:MAX_TEXT],
+        "agent": agent[:MAX_TEXT],
+        "operation": operation,
+        "status": status,
+        "task_id": task_id[:MAX_TEXT],
+        "peer": call.peer[:MAX_TEXT],
+        "duration": int(seconds * 1e6) / 1e6,
+        "transport": call.transport,
+    }
+
+
+class Audit:
+    """Writes nothing until it is opened."""
+
+    def __init__(self) -> None:
+        self.is_on = False
+        self.lost = 0
+        """Lines that found no room, since the start."""
+        self._unreported = 0
+        self._appender: Appender | None = None
+
+    @property
+    def failing(self) -> bool:
+        return bool(self._unreported or (self._appender and self._appender.failing))
+
+    @staticmethod
+    def check(path: Path | None) -> None:
+        """Raises `SetupError` if `open` would, and creates nothing."""
+        if path:
+            check_appendable(path)
+
+    def open(self, path: Path | None) -> None:
+        """Opens the log, opens it again, or with None turns it off. After a `SetupError`, nothing has changed."""
+        if path and self._appender:
+            self._appender.switch_to(open_to_append(path))
+        elif path:
+            self._appender = Appender(open_to_append(path))
+        self.is_on = path is not None
+
+    async def close(self) -> None:
+        appender = self._appender
+        if appender is None:
+            return
+        self._report_losses(appender)
+        self.is_on = False
+        self._appender = None
+        unwritten = self._unreported + await asyncio.to_thread(appender.close, _CLOSING_SECONDS)
+        if unwritten:
+            logger.error("%d lines of the audit log could not be written", unwritten)
+
+    def call(
+        self, call: Call, agent: str, operation: str, status: str, task_id: str, seconds: float, reason: str
+    ) -> None:
+        line = _line("call", call, agent, operation, status, task_id, seconds)
+        if reason:
+            line["reason"] = reason
+        self._write(line)
+
+    def turn(self, outcome: Outcome) -> None:
+        if not self.is_on:
+            return
+        line: Line = {
+            "time": datetime.now(UTC),
+            "event": "turn",
+            "caller": _without_fingerprint(outcome.caller)[:MAX_TEXT],
+            "scheme": outcome.scheme[:MAX_TEXT],
+            "agent": outcome.agent,
+            "operation": "Turn",
+            "status": _TURN_STATUSES.get(outcome.state, "OK"),
+            "task_id": outcome.task_id[:MAX_TEXT],
+            "peer": outcome.peer[:MAX_TEXT],
+            "duration": int((outcome.seconds or 0) * 1e6) / 1e6,
+            "state": state_name(outcome.state),
+        }
+        if outcome.failure:
+            line["reason"] = outcome.failure
+        self._write(line)
+
+    def action(self, call: Call, operation: str, status: str, seconds: float, details: Details) -> None:
+        line = _line("admin", call, "", operation, status, "", seconds)
+        for key, value in details.items():
+            line[key] = _without_fingerprint(value)[:MAX_TEXT] if isinstance(value, str) else value
+        self._write(line)
+
+    def _write(self, line: Line) -> None:
+        appender = self._appender
+        if not (self.is_on and appender):
+            return
+        if self._unreported:
+            self._report_losses(appender)
+        if appender.append(_encode(line)):
+            return
+        if not self._unreported:
+            logger.error("the audit log is too far behind, so its new lines are lost")
+        self.lost += 1
+        self._unreported += 1
+
+    def _report_losses(self, appender: Appender) -> None:
+        """The log itself says where it has a gap."""
+        if not self._unreported:
+            return
+        line = _line("gap", Call(transport=""), "", "", "DATA_LOSS", "", 0)
+        line["count"] = self._unreported
+        if appender.append(_encode(line)):
+            self._unreported = 0
