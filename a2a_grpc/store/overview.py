@@ -99,8 +99,8 @@ class Overview(Protocol):
     async def samples_of(self, caller_name: str) -> list[Summary]:
         """One task of each owner that has been recorded under the name."""
 
-    async def is_known(self, owner: str) -> bool:
-        """Whether the owner has a task, or values in a context."""
+    async def known_among(self, owners: Collection[str]) -> set[str]:
+        """The owners that have a task, or values in a context."""
 
     async def parked(self, query: ParkedQuery) -> list[Parked]:
         """Least place first."""

@@ -1,7 +1,7 @@
 """The memory store across owners. It holds few enough tasks to look at them all."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Protocol
 
@@ -60,8 +60,8 @@ class MemoryOverview:
         by_owner = {task.owner: task for task in self._summaries() if task.caller_name == caller_name}
         return list(by_owner.values())
 
-    async def is_known(self, owner: str) -> bool:
-        return any(key[0] == owner for key in self._rows)
+    async def known_among(self, owners: Collection[str]) -> set[str]:
+        return {owner for owner, _ in self._rows}.intersection(owners)
 
     async def parked(self, query: ParkedQuery) -> list[Parked]:
         def is_wanted(webhook: Parked) -> bool:

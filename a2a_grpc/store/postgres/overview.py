@@ -60,7 +60,10 @@ WITH RECURSIVE samples AS (
     SELECT next.* FROM samples, LATERAL ({_OF_CALLER} AND t.owner > samples.owner ORDER BY t.owner LIMIT 1) next)
 SELECT * FROM samples
 """
-_KNOWN = "SELECT EXISTS (SELECT FROM a2a_tasks WHERE owner = $1) OR EXISTS (SELECT FROM a2a_contexts WHERE owner = $1)"
+_KNOWN = """
+SELECT name FROM unnest($1::bytea[]) name WHERE EXISTS (SELECT FROM a2a_tasks WHERE owner = name OFFSET 0)
+    OR EXISTS (SELECT FROM a2a_contexts WHERE owner = name OFFSET 0)
+"""
 _PARKED = f"""
 SELECT w.id, config, delivered, parked, t.* FROM a2a_webhooks w, LATERAL ({_SELECT} WHERE key = task OFFSET 0) t
 WHERE parked > 0 AND parked >= $1 AND (parked + 0, t.id, owner, w.id) > ($1, $2, $3, $4)
@@ -141,9 +144,8 @@ class PostgresOverview:
     async def samples_of(self, caller_name: str) -> list[Summary]:
         return await self._summaries(_SAMPLES, caller_name.encode())
 
-    async def is_known(self, owner: str) -> bool:
-        [(known,)] = await self._link.fetch(_KNOWN, owner.encode())
-        return bool(known)
+    async def known_among(self, owners: Collection[str]) -> set[str]:
+        return {owner.decode() for (owner,) in await self._link.fetch(_KNOWN, _all_encoded(owners))}
 
     async def parked(self, query: ParkedQuery) -> list[Parked]:
         since, *names = query.after

@@ -1,7 +1,7 @@
 """The SQLite store across owners."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -34,7 +34,10 @@ WITH RECURSIVE agents(name) AS (
 SELECT name FROM agents
 """
 _NEXT_OWNER = f"{_SELECT} WHERE caller_name = ? AND owner > ? ORDER BY owner LIMIT 1"
-_KNOWN = "SELECT EXISTS (SELECT 1 FROM tasks WHERE owner = ?1) OR EXISTS (SELECT 1 FROM contexts WHERE owner = ?1)"
+_KNOWN = """
+SELECT value FROM json_each(?)
+WHERE EXISTS (SELECT 1 FROM tasks WHERE owner = value) OR EXISTS (SELECT 1 FROM contexts WHERE owner = value)
+"""
 _PARKED = f"""
 SELECT w.id, config, delivered, parked, {_SUMMARY} FROM webhooks w CROSS JOIN tasks ON row = task
 WHERE parked > 0 AND parked >= :parked AND (+parked, tasks.id, owner, w.id) > (:parked, :task_id, :owner, :id)
@@ -107,9 +110,8 @@ class SqliteOverview:
     async def samples_of(self, caller_name: str) -> list[Summary]:
         return await self._reader.read(lambda db: list(_samples(db, caller_name)))
 
-    async def is_known(self, owner: str) -> bool:
-        [(known,)] = await self._reader.select(_KNOWN, owner)
-        return bool(known)
+    async def known_among(self, owners: Collection[str]) -> set[str]:
+        return {owner for (owner,) in await self._reader.select(_KNOWN, json.dumps(list(owners)))}
 
     async def parked(self, query: ParkedQuery) -> list[Parked]:
         values = query.after._asdict() | {
