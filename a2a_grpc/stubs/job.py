@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import filelock
@@ -15,8 +15,10 @@ import jinja2
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc.limits import Limits
+from a2a_grpc.stubs.error_rows import ERROR_ROWS
 
 HERE = Path(__file__).parent
+TEMPLATES = HERE / "templates"
 # A wheel carries a copy of proto/; an editable install reads the checkout's.
 PROTO = HERE / "proto" if (HERE / "proto").is_dir() else HERE.parents[1] / "proto"
 EXE = ".exe" if os.name == "nt" else ""
@@ -50,6 +52,8 @@ class Job:
     cache: Path
     say: Callable[[str], None]
     versions: Mapping[str, str]
+    blank: set[Path] = field(default_factory=set)
+    """The files whose template came out blank."""
 
     @property
     def project(self) -> Path:
@@ -67,7 +71,11 @@ class Job:
     def render(self, folder: str, into: Path, **more: object) -> None:
         """Fills in a folder of templates, the names of its files included. One that comes out blank is left out."""
         environment = jinja2.Environment(
-            undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True, lstrip_blocks=True
+            loader=jinja2.FileSystemLoader(TEMPLATES),
+            undefined=jinja2.StrictUndefined,
+            keep_trailing_newline=True,
+            trim_blocks=True,
+            lstrip_blocks=True,
         )
         values = {
             "package": self.package,
@@ -75,14 +83,18 @@ class Job:
             "v1": self.protocol.is_current,
             "versions": self.versions,
             "max_message_size": Limits().max_message_size,
+            "errors": ERROR_ROWS,
             **more,
         }
-        root = HERE / "templates" / folder
+        root = TEMPLATES / folder
         for template in root.rglob("*.j2"):
             name = template.relative_to(root).with_suffix("").as_posix()
             text = environment.from_string(template.read_text("utf-8")).render(values)
+            path = into / name.replace("PACKAGE", self.package.replace(".", "/"))
             if text.strip():
-                write(into / name.replace("PACKAGE", self.package.replace(".", "/")), text)
+                write(path, text)
+            else:
+                self.blank.add(path)
 
     def generator(self, pins: list[str], install: Callable[[Path], None]) -> Path:
         """The cache folder that holds these pinned tools, which `install` fills on first use."""
@@ -113,7 +125,8 @@ class Job:
     def buf(self, *arguments: str | Path) -> None:
         # The environment that we are installed in need not be on PATH.
         folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", "")]
-        if not (buf := shutil.which("buf", path=os.pathsep.join(folders))):
+        buf = shutil.which("buf", path=os.pathsep.join(folders))
+        if not buf:
             raise SetupError("stub generation needs buf: pip install 'a2a-grpc[stubs]'")
         self.run(buf, *arguments)
 

@@ -24,8 +24,11 @@ def check_folder(folder: Path) -> None:
             raise SetupError(f"{path} is in the way: a folder has to go there")
 
 
-def place(files: Mapping[Path, bytes], out: Path, *, stub_folders: Set[Path], force: bool) -> None:
-    """Writes every file or, if something of the user's is in the way, none."""
+def place(files: Mapping[Path, bytes], out: Path, *, stub_folders: Set[Path], unwanted: Set[Path], force: bool) -> None:
+    """Writes every file or, if something of the user's is in the way, none.
+
+    Files of ours from an earlier run go if they are `unwanted`, or lie in `stub_folders`.
+    """
     record = _recorded(out)
     # An empty file such as __init__.py only has to exist, so the user's own will do.
     wanted = {name: content for name, content in files.items() if content or not (out / name).is_file()}
@@ -49,7 +52,8 @@ def place(files: Mapping[Path, bytes], out: Path, *, stub_folders: Set[Path], fo
         )
 
     # Java has a file for each message, and those of another protocol version would not compile.
-    for name in [name for name in record if name.parent in stub_folders and name not in files]:
+    outdated = [name for name in record if name.parent in stub_folders or name in unwanted]
+    for name in set(outdated) - files.keys():
         if ours(name):
             (out / name).unlink()
         del record[name]

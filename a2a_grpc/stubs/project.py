@@ -27,7 +27,8 @@ def generate(
     """Writes a language's stubs, or a project around them, and returns the number of files."""
     language = LANGUAGES[name]
     chosen = PROTOCOLS[protocol]
-    if naming := language.naming:
+    naming = language.naming
+    if naming:
         default = naming.default.format(tag=chosen.tag, proto_package=chosen.proto_package)
         package = naming.check(name, default if package is None else package)
     elif package is not None:
@@ -44,10 +45,12 @@ def generate(
             stubs = output.read(job.project)
             if not stubs_only:
                 job.render(name, job.project)
+                job.render(f"{name}-{chosen.version}", job.project)
                 if language.finish:
                     language.finish(job)
             files = output.read(job.project)
-        output.place(files, out, stub_folders={path.parent for path in stubs}, force=force)
+        blank = {path.relative_to(job.project) for path in job.blank if path.is_relative_to(job.project)}
+        output.place(files, out, stub_folders={path.parent for path in stubs}, unwanted=blank, force=force)
     except OSError as error:
         raise SetupError(f"{error.filename or out}: {error.strerror or error}") from error
     return len(files)

@@ -5,14 +5,16 @@ import shutil
 import sys
 
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.rpc import error_details_pb2, status_pb2
 
 from tests.stubs.support import PATIENT, contents, refusal, run, stubs
 from tests.support.processes import BIN, ROOT, need
 
 pytestmark = pytest.mark.slow
-PROTOS = {f"proto/{name}": text for name, text in contents(ROOT / "proto").items() if name.endswith(".proto")}
 V1 = "proto/lf/a2a/v1/a2a.proto"
+PROTOS = {name: (ROOT / name).read_bytes() for name in (V1, "proto/a2a/v1/a2a.proto")}
+ERROR_PROTOS = {"proto/google/rpc/status.proto", "proto/google/rpc/error_details.proto"}
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +39,24 @@ def test_the_export_has_the_protos_and_a_descriptor_set_that_stands_alone(export
     assert pool.FindMethodByName("a2a.v1.A2AService.TaskSubscription").server_streaming
 
 
+@pytest.mark.parametrize(
+    "detail",
+    [
+        status_pb2.Status(code=3, message="wrong", details=[{"type_url": "a/b", "value": b"c"}]),
+        error_details_pb2.ErrorInfo(reason="TASK_NOT_FOUND", domain="a2a-protocol.org", metadata={"taskId": "7"}),
+        error_details_pb2.BadRequest(field_violations=[{"field": "seats", "description": "too many"}]),
+        error_details_pb2.RetryInfo(retry_delay={"seconds": 2}),
+    ],
+    ids=lambda detail: detail.DESCRIPTOR.name,
+)
+def test_the_exported_error_details_read_what_googles_library_writes(exported, detail):
+    pool = descriptor_pool.DescriptorPool()
+    for file in descriptor_pb2.FileDescriptorSet.FromString((exported / "a2a.binpb").read_bytes()).file:
+        pool.Add(file)
+    exported_class = message_factory.GetMessageClass(pool.FindMessageTypeByName(detail.DESCRIPTOR.full_name))
+    assert str(exported_class.FromString(detail.SerializeToString())) == str(detail)
+
+
 @pytest.mark.parametrize(("protocol", "service"), [("1.0", b"lf.a2a.v1."), ("0.3", b"a2a.v1.")])
 def test_the_exported_buf_template_generates_the_chosen_version(tmp_path, protocol, service):
     for program in ("protoc", "grpc_cpp_plugin", "grpc_php_plugin", "grpc_ruby_plugin"):
@@ -45,13 +65,14 @@ def test_the_exported_buf_template_generates_the_chosen_version(tmp_path, protoc
     run(BIN / "buf", "generate", cwd=tmp_path)
     for language, quote in {"cpp": b'"', "php": b"'/", "ruby": b"'"}.items():
         code = b"".join(contents(tmp_path / "gen" / language).values())
+        assert b"ErrorInfo" in code
         assert quote + service + b"A2AService" in code
         assert (b"TaskSubscriptionRequest" in code) == (protocol == "0.3")
 
 
 def test_stubs_only_leaves_out_the_rest(tmp_path):
     assert stubs("proto", tmp_path, "--stubs-only") == []
-    assert contents(tmp_path).keys() == {*PROTOS, ".a2a-grpc-stubs"}
+    assert contents(tmp_path).keys() == {*PROTOS, *ERROR_PROTOS, ".a2a-grpc-stubs"}
 
 
 def test_a_second_run_replaces_its_own_files_even_after_git_changed_their_line_ends(out):

@@ -6,6 +6,7 @@ import tomllib
 
 import pytest
 
+from tests.stubs.scenario import ClientScenario
 from tests.stubs.support import PATIENT, check_example, follow, run, stubs
 from tests.support import docs
 from tests.support.processes import BIN, ROOT
@@ -48,6 +49,22 @@ def app(tmp_path_factory):
     stubs("python", folder / "app/vendor", "--stubs-only", "--package", "calls")
     stubs("python", folder / "app/vendor", "--stubs-only", "--package", "old", "--protocol", "0.3")
     return folder
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("python project")
+    stubs("python", folder)
+    return folder
+
+
+@pytest.fixture
+def example(project):
+    return lambda *arguments: [sys.executable, project / "example.py", *arguments]
+
+
+class TestClient(ClientScenario):
+    pass
 
 
 def test_the_example_runs_in_a_new_environment(tmp_path, demo_server):

@@ -28,6 +28,8 @@ def generate(job: Job) -> None:
     name = f"a2a{job.protocol.tag}"
     options = [f"module={job.package}", f"M{job.protocol.file}={job.package}/{name};{name}"]
     job.generate(job.stage(), ".", options, [home / "protoc-gen-go"], [home / "protoc-gen-go-grpc"])
+    if job.protocol.is_current:
+        job.render("go-client", job.project)
 
 
 def go_sums(job: Job) -> None:
@@ -42,4 +44,8 @@ LANGUAGE = Language(
     naming=Naming("a2astubs", r"\w+(([.~-]+|/)\w+)*", "example.com/acme/agents"),
     toolchain={"go": f"Go {VERSIONS['go'].removesuffix('.0')} or newer from https://go.dev/dl"},
     finish=go_sums,
+    dependencies=(
+        f"google.golang.org/grpc {VERSIONS['go_grpc']}",
+        f"google.golang.org/protobuf {VERSIONS['go_protobuf']}",
+    ),
 )

@@ -7,6 +7,7 @@ from a2a_grpc.stubs.language import Language
 def generate(job: Job) -> None:
     for protocol in PROTOCOLS.values():
         write(job.project / "proto" / protocol.file, (PROTO / protocol.file).read_text("utf-8"))
+    job.render("error-details", job.project / "proto")
 
 
 def descriptor_set(job: Job) -> None:

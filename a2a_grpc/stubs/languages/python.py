@@ -76,11 +76,14 @@ def generate(job: Job) -> None:
         write(package / file.name, text)
     write(package / "__init__.py", "")
     write(package / "py.typed", "")
+    if job.protocol.is_current:
+        job.render("python-client", job.project)
 
 
 LANGUAGE = Language(
     generate,
     commands=("pip install .", "python example.py 127.0.0.1:50051"),
     versions=VERSIONS,
+    dependencies=("googleapis-common-protos>=1.70", f"grpcio>={_GRPCIO_TOOLS}", f"protobuf>={_PYTHON_PROTOBUF}"),
     naming=Naming("a2a_{tag}", DOTTED, "acme.a2a", " ".join(keyword.kwlist), "example google grpc grpc_status"),
 )
