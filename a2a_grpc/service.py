@@ -60,6 +60,8 @@ class Call:
     """The id that a task begun by this call must have. Only A2A 0.1 lets a caller choose it."""
     agent: str = ""
     """Which of a bridge's many agents the call is for, however the caller named it. Empty for a lone agent."""
+    operation: str = ""
+    """Its name, where a transport knows that before the request is read. It is for the record of a refusal."""
     proof: object = field(default=None, repr=False, compare=False)
     """The server's own note of what vouched for the caller, by which a reload finds what it has revoked."""
 

@@ -2,6 +2,7 @@
 
 from contextlib import AsyncExitStack
 from contextvars import copy_context
+from functools import partial
 
 from a2a_grpc import service as s
 from a2a_grpc.errors import SetupError
@@ -54,9 +55,9 @@ async def open_bridge(settings: Settings, authenticates: bool, metrics: Metrics,
             credentials=credentials,
             forward=own.forward_headers,
             pass_credentials=not authenticates,
-            on_card_fetch=metrics.card_fetch.observe,
+            on_card_fetch=partial(metrics.card_fetched, name),
             # With a store, the engine counts outcomes.
-            on_outcome=(lambda state, seconds: None) if settings.store else metrics.outcome,
+            on_ending=(lambda outcome: None) if settings.store else metrics.turn_ended,
         )
         stack.push_async_callback(upstreams[name].close)  # Last, after whatever is pushed below has given its grace.
     roster = Roster()

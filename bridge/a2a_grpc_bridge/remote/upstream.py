@@ -6,7 +6,7 @@ from typing import Any
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
-from a2a_grpc.task.states import State
+from a2a_grpc.task.outcome import Outcome
 from a2a_grpc_bridge.remote.credentials import Credentials, HeaderRules
 from a2a_grpc_bridge.remote.discovery import Discovery, Found, Target
 from a2a_grpc_bridge.remote.line import Line
@@ -29,18 +29,19 @@ class Upstream(s.Dispatcher):
         forward: Collection[str] = (),
         pass_credentials: bool = True,
         pass_all: bool = False,
-        on_outcome: Callable[[State, float | None], None] = lambda state, seconds: None,
+        caller_header: str | None = None,
+        on_ending: Callable[[Outcome], None] = lambda outcome: None,
         on_card_fetch: Callable[[float], None] = lambda seconds: None,
     ) -> None:
         self.verify = target.verify
-        self.headers = HeaderRules(credentials, forward, pass_credentials, pass_all)
+        self.headers = HeaderRules(credentials, forward, pass_credentials, pass_all, caller_header)
         self._discovery = Discovery(target, limits)
         self.locator = Locator(self._discovery, self.headers, on_card_fetch)
         self.watcher = Watcher(self.locator)
         line = Line(self.locator, self.headers, limits.budget)
         self.errands = Errands(self.locator, self.headers, line, limits)
         """For the client and the relay, which follow tasks by policies of their own."""
-        self._service: s.Dispatcher = Repaired(self.errands, limits, on_outcome)
+        self._service: s.Dispatcher = Repaired(self.errands, limits, on_turn_end=on_ending)
         if limits.max_turns_per_caller:
             self._service = Rationed(self._service, limits)
 

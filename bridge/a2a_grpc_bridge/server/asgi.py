@@ -69,9 +69,9 @@ class HttpApp:
         self._service = service
         self._site = site
         self._pages = pages
-        self._policy = policy
+        self.policy = policy
         self._greet = greet
-        self._challenge = challenge
+        self.challenge = challenge
         self._on_unread = on_unread
         self._departures = Departures()
         self._event_streams = EventStreams()
@@ -80,7 +80,7 @@ class HttpApp:
         exchange = Exchange(scope, receive, send)
         binding = bindings.choose(exchange, self._site)
         try:
-            self._policy.check(exchange)
+            self.policy.check(exchange)
             if REFUSAL in scope:
                 raise scope.pop(REFUSAL)
             if isinstance(binding, SelfServing):
@@ -88,6 +88,7 @@ class HttpApp:
             elif exchange.method == "OPTIONS":
                 await exchange.respond(204, b"", b"")
             elif page := self._pages.find(exchange):
+                exchange.is_accounted_for = True
                 await page
             else:
                 await self._call(exchange, binding)
@@ -96,6 +97,9 @@ class HttpApp:
             if not exchange.started:
                 await exchange.respond(499, b"", b"")
         except e.A2AError as error:
+            if not exchange.is_accounted_for:
+                transport = "http" if isinstance(binding, SelfServing) else binding.transport
+                self._on_unread(call_of(exchange, transport), error)
             await self._fail(exchange, binding, without_frames(error))
         except Exception:
             logger.exception("a request failed")
@@ -103,17 +107,18 @@ class HttpApp:
 
     async def _fail(self, exchange: Exchange, binding: Binding | SelfServing, error: e.A2AError) -> None:
         if isinstance(binding, SelfServing):
-            await binding.fail(error, self._challenge)
+            await binding.fail(error, self.challenge)
             return
         status, body = binding.failure(error)
         if exchange.started or (status == 200 and binding.errors_are_events):
             await exchange.write(binding.failure_frame(error), more=False)
         else:
-            headers = [NO_STORE, *error_headers(error, status, self._challenge)]
+            headers = [NO_STORE, *error_headers(error, status, self.challenge)]
             await exchange.respond(status, body, binding.content_type, headers)
 
     async def _call(self, exchange: Exchange, binding: Binding) -> None:
         call = call_of(exchange, binding.transport)
+        call.operation = binding.operation
         identifying = self._greet(call, binding.tenant)
         if identifying:
             await identifying

@@ -50,6 +50,10 @@ class Binding(Protocol):
         """The one in the path, if any."""
 
     @property
+    def operation(self) -> str:
+        """Its name, if the path gives it."""
+
+    @property
     def content_type(self) -> bytes: ...
 
     @property
@@ -103,6 +107,7 @@ def parse_json(body: bytearray, limits: Limits) -> Any:
 
 
 def call_of(exchange: Exchange, transport: str) -> s.Call:
+    exchange.is_accounted_for = True
     headers = exchange.headers
     call = s.Call(
         headers=headers,

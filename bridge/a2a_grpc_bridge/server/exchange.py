@@ -42,6 +42,7 @@ class Exchange:
         "cut_short",
         "extensions",
         "headers",
+        "is_accounted_for",
         "method",
         "path",
         "reading",
@@ -56,6 +57,8 @@ class Exchange:
         self._send = send
         self.reply_headers: list[Header] = []
         self.started = False
+        self.is_accounted_for = False
+        """It has become a call, which is recorded as it ends, or has proved to be for a page."""
         self.reading = True
         """More of the body may come."""
         self.cut_short = False

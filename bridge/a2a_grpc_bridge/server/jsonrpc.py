@@ -68,6 +68,7 @@ def _find(name: str, version: str) -> _Method:
 
 class JsonRpc:
     transport = "jsonrpc"
+    operation = ""
     content_type = b"application/json"
 
     def __init__(self, limits: Limits, version: str = "", tenant: str = "") -> None:
@@ -103,6 +104,7 @@ class JsonRpc:
         operation, dialect, generation = _find(name, self._version)
         self._generation = generation
         call.version = generation.version
+        call.operation = operation.name
         if params is None:
             params = {}
         if type(params) is not dict:

@@ -34,6 +34,7 @@ class Undecided:
     errors_are_events = False
 
     def __init__(self, old: Binding, exchange: Exchange, site: Site) -> None:
+        self.operation = old.operation
         self._speaker = old
         self._current = Rest(exchange, site)
         self._exchange = exchange
