@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import tomllib
 import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,9 +18,11 @@ CACHE = Path(sys.prefix, "peers")
 SCRIPTS = ROOT / "tests/agents"
 UVICORN = "uvicorn==0.58.0"
 EXPRESS = "express@5.3.0"
+OUR_DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
 PYTHON_PEERS = {
     "sdk1": ["a2a-sdk[http-server,grpc]==1.4.1", UVICORN],
     "sdk03": ["a2a-sdk[http-server,grpc]==0.3.26", UVICORN],
+    "ours_with_sdk03": ["a2a-sdk==0.3.26", *OUR_DEPENDENCIES],
     "sdk02": ["a2a-sdk==0.2.16", UVICORN],
     "fasta2": ["fasta2a==2.1.1", UVICORN],
     "fasta02": ["fasta2a==0.2.20", UVICORN],

@@ -10,8 +10,9 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from a2a_grpc.engine.agent import Agent, agent
+from a2a_grpc.engine.agent import Agent
 from a2a_grpc.errors import SetupError
+from a2a_grpc_bridge.adapters import adapt
 from a2a_grpc_bridge.remote.card_file import load_card
 
 
@@ -26,10 +27,30 @@ def _locate(path: str) -> tuple[str, str]:
     return str(file.parent), file.name
 
 
-def import_object(name: str) -> Any:
+def _split(name: str) -> tuple[str, str]:
     path, _, attribute = name.rpartition(":")
     if not (path and attribute):
         raise SetupError(f"{name!r} is not MODULE:ATTRIBUTE, such as my_agent:agent")
+    return path, attribute
+
+
+def folder_of(name: str) -> Path:
+    """Where `MODULE:ATTRIBUTE` is imported from."""
+    path, _ = _split(name)
+    folder, _ = _locate(path)
+    return Path(folder)
+
+
+def _place_of(error: BaseException, folder: str) -> str:
+    """The last line of the user's own code that an import reached."""
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = [frame for frame in frames if frame.filename.startswith(folder) and "site-packages" not in frame.filename]
+    return f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+
+
+def import_object(name: str) -> Any:
+    """If the module's own code fails, that is the `SetupError`'s cause."""
+    path, attribute = _split(name)
     folder, module = _locate(path)
     if folder not in sys.path:
         sys.path.insert(0, folder)
@@ -38,10 +59,8 @@ def import_object(name: str) -> Any:
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             raise SetupError(f"there is no module {module!r} here or installed") from None
-        frames = traceback.extract_tb(error.__traceback__)[1:]
-        frames[:] = [f for f in frames if f.filename.startswith(folder) and "site-packages" not in f.filename]
-        place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-        raise SetupError(f"importing {module} failed{place}: {type(error).__name__}: {error}") from None
+        place = _place_of(error, folder)
+        raise SetupError(f"importing {module} failed{place}: {type(error).__name__}: {error}") from error
     try:
         return reduce(getattr, attribute.split("."), found)
     except AttributeError:
@@ -52,19 +71,19 @@ def import_object(name: str) -> Any:
         raise SetupError(f"{where} has no {attribute!r}{hint}") from None
 
 
-def as_agent(thing: Any, card: Path | None) -> Agent:
-    """Takes an `@agent`, a bare executor, or an a2a-sdk `AgentExecutor` or its class."""
-    if not isinstance(thing, Agent):
-        if hasattr(thing, "execute") and hasattr(thing, "cancel"):
-            from a2a_grpc_bridge.adapters.a2a_sdk import from_sdk
+def import_agent(name: str) -> Agent:
+    """An object with no name of its own is called after its place: `weather:graph` is "weather graph"."""
+    found = import_object(name)
+    if found is None:
+        raise SetupError(f"{name} is None, not an agent")
+    path, attribute = _split(name)
+    _, module = _locate(path)
+    return adapt(found, f"{module} {attribute}")
 
-            thing = from_sdk(thing)
-        else:
-            try:
-                thing = agent()(thing)
-            except TypeError as error:
-                raise SetupError(f"a {type(thing).__name__} cannot be served: {error}") from None
-    served: Agent = thing
+
+def as_agent(thing: Any, card: Path | None) -> Agent:
+    """Takes anything that can be served, and lays a card's file over its own."""
+    served = adapt(thing)
     try:
         inspect.signature(served.executor).bind(None)
     except TypeError:

@@ -4,7 +4,10 @@ import inspect
 import json
 import logging
 import shlex
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -12,13 +15,16 @@ import typer
 from pydantic import ByteSize
 
 from a2a_grpc.errors import SetupError
+from a2a_grpc_bridge.cli.failing import errors_as_logs
+from a2a_grpc_bridge.observe.logs import configure_logging
 from a2a_grpc_bridge.settings import OFF, Settings, Size, holds_files, load_settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file with any of these options.")]
+_DEMO = "a2a_grpc.demo:demo"
 _EPILOG = (
     "Each option is also a variable, as in A2A_GRPC_LOG_LEVEL, and a key in the file, as in log_level. "
-    "Repeat an option that takes a LIST."
+    "Repeat an option that takes a LIST. SECONDS may have a unit, as in 30s or 7d."
 )
 # By an option's type, or else by the last word of its name.
 _UNITS: dict[Any, str] = {int: "N", float: "SECONDS", float | None: "SECONDS", ByteSize: "SIZE"}
@@ -117,9 +123,40 @@ def _run(agent: Any, settings: Settings) -> None:
         if settings.log_format == "json":
             logging.getLogger("a2a_grpc").info("listening on %s (gRPC) and %s", server.grpc or OFF, server.url)
         else:
-            print(_banner(settings, server.grpc, server.url), flush=True)
+            out = sys.stderr if settings.audit_log == Path("-") else sys.stdout
+            print(_banner(settings, server.grpc, server.url), file=out, flush=True)
 
     serve_until_stopped(agent, settings, announce)
+
+
+@contextmanager
+def _showing_causes(settings: Settings) -> Iterator[None]:
+    """A mistake is one line, but whoever is debugging wants the traceback of the user's code behind it."""
+    try:
+        yield
+    except SetupError as error:
+        if error.__cause__ and settings.log_level == "debug":
+            configure_logging(settings.log_level, settings.log_format, force=True)
+            logging.getLogger("a2a_grpc").debug("the server could not start", exc_info=error.__cause__)
+        raise
+
+
+def _serve(name: str, config: Path | None, options: dict[str, Any]) -> None:
+    settings = load_settings(_flag, config, **options)
+    from a2a_grpc_bridge.app.loading import import_agent
+
+    with _showing_causes(settings):
+        _run(import_agent(name), settings)
+
+
+def _serve_and_reload(name: str, config: Path | None, options: dict[str, Any]) -> None:
+    settings = load_settings(_flag, config, **options)
+    from a2a_grpc_bridge.app.loading import folder_of
+    from a2a_grpc_bridge.cli.reloading import Sources, lasting_options, supervise
+
+    files = [file for file in (config, settings.card) if file]
+    sources = Sources([Path.cwd(), folder_of(name)], files)
+    supervise(partial(_serve, name, config, options | lasting_options(settings)), sources, settings)
 
 
 @with_options(lambda name, section: section != "Upstream")
@@ -129,6 +166,7 @@ def serve(
         typer.Argument(metavar="MODULE:ATTRIBUTE", help="The agent, as in my_agent:agent.", show_default=False),
     ] = None,
     demo: Annotated[bool, typer.Option("--demo", help="Serve the demo agent.")] = False,
+    reload: Annotated[bool, typer.Option("--reload", help="Restart when a Python file is saved.")] = False,
     config: Config = None,
     **options: Any,
 ) -> None:
@@ -136,16 +174,11 @@ def serve(
 
     MODULE is looked up from the current directory. Tasks are kept in .a2a-grpc/ unless --store says otherwise.
     """
-    if demo == bool(agent):
-        raise SetupError("give either MODULE:ATTRIBUTE or --demo")
-    settings = load_settings(_flag, config, **options)
-    from a2a_grpc.demo import demo as demo_agent
-    from a2a_grpc_bridge.app.loading import import_object
-
-    found = import_object(agent) if agent else demo_agent
-    if found is None:
-        raise SetupError(f"{agent} is None, not an agent")
-    _run(found, settings)
+    with errors_as_logs(config, options):
+        if demo == bool(agent):
+            raise SetupError("give either MODULE:ATTRIBUTE or --demo")
+        start = _serve_and_reload if reload else _serve
+        start(agent or _DEMO, config, options)
 
 
 @with_options(lambda name, section: True)
@@ -163,7 +196,10 @@ def bridge(
 
     The bridge keeps no tasks unless it has --store. To bridge many agents, list them in the --config file.
     """
-    _run(None, load_settings(_flag, config, upstream=upstream, **options))
+    with errors_as_logs(config, options):
+        settings = load_settings(_flag, config, upstream=upstream, **options)
+        with _showing_causes(settings):
+            _run(None, settings)
 
 
 for _command in (serve, bridge):
