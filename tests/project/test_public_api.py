@@ -18,7 +18,11 @@ from tests.support.processes import ROOT
 # The engine makes these, and users only receive them.
 NOT_CONSTRUCTED = {"Turn", "ArtifactWriter", "Client", "BlockingClient", "Stream", "Result", "Update", "Server"}
 # Between the engine and its agents, or between a transport and its peer.
-INTERNAL = {"Agent": {"admit", "extended", "canceled", "resumer"}, "A2AError": {"wire_details", "typed", "symptom"}}
+INTERNAL = {
+    "Agent": {"admit", "admit_answer", "run", "extended", "canceled", "resumer"},
+    "A2AError": {"wire_details", "typed", "symptom"},
+    "Call": {"proof"},
+}
 
 
 def signature(function):

@@ -12,9 +12,11 @@ from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
-from a2a_grpc.task.states import FINISHED, STOPPED, State, state_name
+from a2a_grpc.skills.calling import label_answer
+from a2a_grpc.task.states import FINISHED, STOPPED, State
 from a2a_grpc_bridge.client.progress import Progress
-from a2a_grpc_bridge.client.results import Result, Sending, Update, make_request
+from a2a_grpc_bridge.client.requests import Sending, headers_of, list_request, lowered, make_request
+from a2a_grpc_bridge.client.results import Result, Update
 from a2a_grpc_bridge.remote.discovery import Found, Target
 from a2a_grpc_bridge.remote.following.policy import Policy, within
 from a2a_grpc_bridge.remote.upstream import Credentials, Upstream
@@ -23,8 +25,8 @@ from a2a_grpc_bridge.security.tls import client_tls
 TRANSPORTS = ("GRPC", "JSONRPC", "HTTP+JSON")
 RECONNECT_SECONDS = 60.0
 _SHORTEST_READ_SECONDS = 5.0
-_STATES = {state_name(state): state for state in t.TaskState.values() if state}
 File = str | Path
+Headers = Mapping[str, str] | None
 
 
 class Stream:
@@ -94,15 +96,24 @@ class Client:
         self._timeout = timeout
         self._reconnect = reconnect
 
-    def _call(self, timeout: float | None = None) -> s.Call:
+    def _call(self, headers: Headers, timeout: float | None = None) -> s.Call:
         seconds = self._timeout if timeout is None else timeout
-        return s.Call(extensions=self._extensions, deadline=None if seconds is None else time.monotonic() + seconds)
+        return s.Call(
+            headers=lowered(headers or {}),
+            extensions=self._extensions,
+            deadline=None if seconds is None else time.monotonic() + seconds,
+        )
 
-    async def _unary(self, operation: s.AnyOperation, request: Any, timeout: float | None = None) -> Any:
+    async def _unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         request.tenant = self._tenant
-        return await operation.on(self._upstream, request, self._call(timeout))
+        return await operation.on(self._upstream, request, call)
 
-    def _progress(self, until: frozenset[State], timeout: float | None) -> Progress:
+    def _prepare(self, content: Sequence[object], options: Sending) -> tuple[t.SendMessageRequest, s.Call]:
+        request = make_request(content, options, self.card, self._limits.max_message_size)
+        request.tenant = self._tenant
+        return request, self._call(headers_of(options), options.get("timeout"))
+
+    def _progress(self, until: frozenset[State], call: s.Call) -> Progress:
         policy = Policy(
             patience=self._reconnect,
             until=until,
@@ -110,13 +121,14 @@ class Client:
             read_timeout=max(self._reconnect, _SHORTEST_READ_SECONDS),
             thorough=True,
         )
-        return Progress(self._upstream.errands, policy, self._call(timeout))
+        return Progress(self._upstream.errands, policy, call)
 
     def stream(self, *content: object, **options: Unpack[Sending]) -> Stream:
         """Sends a message, and follows its task until that finishes or waits for an answer."""
-        request = make_request(content, options, self._limits.max_message_size)
-        request.tenant = self._tenant
-        progress = self._progress(STOPPED, options.get("timeout"))
+        return self._stream(*self._prepare(content, options))
+
+    def _stream(self, request: t.SendMessageRequest, call: s.Call) -> Stream:
+        progress = self._progress(STOPPED, call)
         return Stream(progress, progress.send(request))
 
     async def send(self, *content: object, **options: Unpack[Sending]) -> Result:
@@ -127,30 +139,35 @@ class Client:
     async def answer(self, question: Result, *content: object, **options: Unpack[Sending]) -> Result:
         """Continues a waiting task. After a finished one or a plain message, begins a task in the same context."""
         options["context_id"] = question.context_id
+        request, call = self._prepare(content, options)
         if question.task and question.task.status.state not in FINISHED:
-            options["task_id"] = question.task_id
-        return await self.send(*content, **options)
+            request.message.task_id = question.task_id
+            label_answer(request.message, question.task.status.message)
+        return await self._stream(request, call).result()
 
     async def start(self, *content: object, **options: Unpack[Sending]) -> Result:
         """Sends a message, and returns as soon as there is a task."""
-        request = make_request(content, options, self._limits.max_message_size)
+        request, call = self._prepare(content, options)
         request.configuration.return_immediately = True
-        response = await self._unary(s.SEND, request, options.get("timeout"))
+        response = await self._unary(s.SEND, request, call)
         return Result(response.task) if response.HasField("task") else Result(message=response.message)
 
-    def subscribe(self, task_id: str, *, until_finished: bool = False, timeout: float | None = None) -> Stream:
+    def subscribe(
+        self, task_id: str, *, until_finished: bool = False, timeout: float | None = None, headers: Headers = None
+    ) -> Stream:
         """The task so far, then its updates. With `until_finished`, it carries on while the task waits."""
-        progress = self._progress(FINISHED if until_finished else STOPPED, timeout)
+        progress = self._progress(FINISHED if until_finished else STOPPED, self._call(headers, timeout))
         return Stream(progress, progress.join(t.SubscribeToTaskRequest(tenant=self._tenant, id=task_id)))
 
-    async def get(self, task_id: str, *, history: int | None = None) -> Result:
-        return Result(await self._unary(s.GET, t.GetTaskRequest(id=task_id, history_length=history)))
+    async def get(self, task_id: str, *, history: int | None = None, headers: Headers = None) -> Result:
+        request = t.GetTaskRequest(id=task_id, history_length=history)
+        return Result(await self._unary(s.GET, request, self._call(headers)))
 
-    async def cancel(self, task_id: str) -> Result:
-        return Result(await self._unary(s.CANCEL, t.CancelTaskRequest(id=task_id)))
+    async def cancel(self, task_id: str, *, headers: Headers = None) -> Result:
+        return Result(await self._unary(s.CANCEL, t.CancelTaskRequest(id=task_id), self._call(headers)))
 
-    async def extended_card(self) -> t.AgentCard:
-        card: t.AgentCard = await self._unary(s.EXTENDED_CARD, t.GetExtendedAgentCardRequest())
+    async def extended_card(self, *, headers: Headers = None) -> t.AgentCard:
+        card: t.AgentCard = await self._unary(s.EXTENDED_CARD, t.GetExtendedAgentCardRequest(), self._call(headers))
         return card
 
     async def list(
@@ -162,18 +179,21 @@ class Client:
         history: int | None = None,
         artifacts: bool = False,
         page_size: int | None = None,
+        headers: Headers = None,
     ) -> AsyncGenerator[Result, None]:
         """The caller's tasks, latest first. Each page is fetched when it is reached."""
         request = list_request(context_id, state, since, history, artifacts, page_size)
-        async for page in self._pages(request):
+        async for page in self._pages(request, headers):
             for task in page.tasks:
                 yield Result(task)
 
-    async def _pages(self, request: t.ListTasksRequest) -> AsyncGenerator[t.ListTasksResponse, None]:
+    async def _pages(
+        self, request: t.ListTasksRequest, headers: Headers = None
+    ) -> AsyncGenerator[t.ListTasksResponse, None]:
         tokens = set()
         while request.page_token not in tokens:
             tokens.add(request.page_token)
-            page = await self._unary(s.LIST, request)
+            page = await self._unary(s.LIST, request, self._call(headers))
             yield page
             if not page.next_page_token:
                 return
@@ -190,21 +210,6 @@ def task_pages(client: Client, request: t.ListTasksRequest) -> AsyncGenerator[t.
     return client._pages(request)
 
 
-def list_request(
-    context_id: str, state: str, since: datetime | None, history: int | None, artifacts: bool, page_size: int | None
-) -> t.ListTasksRequest:
-    request = t.ListTasksRequest(
-        context_id=context_id, history_length=history, include_artifacts=artifacts or None, page_size=page_size
-    )
-    if state:
-        if (name := state.lower().replace("_", "-").removeprefix("task-state-")) not in _STATES:
-            raise e.InvalidParamsError.at("status", f"must be one of {', '.join(_STATES)}")
-        request.status = _STATES[name]
-    if since:
-        request.status_timestamp_after.FromDatetime(since)
-    return request
-
-
 def transport_names(names: Iterable[str]) -> tuple[str, ...]:
     spellings = {"JSON-RPC": "JSONRPC", "REST": "HTTP+JSON", "HTTP-JSON": "HTTP+JSON"} | {n: n for n in TRANSPORTS}
     try:
@@ -217,7 +222,7 @@ def transport_names(names: Iterable[str]) -> tuple[str, ...]:
 async def open_client(
     target: Target, credentials: Credentials | None, limits: Limits, **options: Any
 ) -> AsyncIterator[Client]:
-    upstream = Upstream(target, limits, credentials=credentials)
+    upstream = Upstream(target, limits, credentials=credentials, pass_all=True)
     try:
         timeout = options.get("timeout")
         found = await within(time.monotonic() + timeout if timeout else None, upstream.find())

@@ -1,66 +1,16 @@
-"""Plain values in, plain values out: what a caller sends, and views of what comes back."""
+"""Plain values out: views of what an agent sends back."""
 
-import mimetypes
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypeVar
 
 from a2a_grpc import types as t
-from a2a_grpc.errors import InvalidParamsError, ResourceExhaustedError
+from a2a_grpc.errors import InvalidAgentResponseError
 from a2a_grpc.task.states import WAITING, state_name
-from a2a_grpc.values import FieldError, data_of, files_of, fill_part, fill_struct, new_id, text_of
+from a2a_grpc.values import data_of, files_of, read_value, text_of
 
-
-class Sending(TypedDict, total=False):
-    """The options of a send."""
-
-    task_id: str
-    context_id: str
-    message_id: str
-    metadata: Mapping[str, Any]
-    configuration: t.SendMessageConfiguration
-    timeout: float | None
-
-
-def file_part(path: Path, limit: int) -> t.Part:
-    with path.open("rb") as file:
-        data = file.read(limit + 1)
-    if len(data) > limit:
-        raise ResourceExhaustedError.past("max_message_size", limit, f"{path} is too large; send its URL")
-    return t.Part(raw=data, filename=path.name.encode(errors="replace").decode(), media_type=media_type_of(path.name))
-
-
-def media_type_of(name: str) -> str:
-    kind, compression = mimetypes.guess_type(f"./{name}")  # Without the dot, a name could pass for a data: URL.
-    return kind if kind and not compression else "application/octet-stream"
-
-
-def make_request(content: Sequence[object], options: Sending, limit: int) -> t.SendMessageRequest:
-    request = t.SendMessageRequest(configuration=options.get("configuration"))
-    message = request.message
-    if len(content) == 1 and isinstance(content[0], t.Message):
-        message.CopyFrom(content[0])
-        content = ()
-    try:
-        for index, item in enumerate(content):
-            place = f"message.parts[{index}]"
-            fill_part(message.parts.add(), file_part(item, limit) if isinstance(item, Path) else item, exact=True)
-        if "metadata" in options:
-            place = "metadata"
-            fill_struct(request.metadata, dict(options["metadata"]), exact=True)
-    except FieldError as error:
-        whole = error.within(f"{place}.data" if error.path and place != "metadata" else place)
-        raise InvalidParamsError.at(whole.path, whole.problem) from None
-    except UnicodeError:
-        raise InvalidParamsError.at(place, "is not valid Unicode; send it as bytes") from None
-    if not message.parts:
-        raise InvalidParamsError.at("message.parts", "needs at least one part")
-    message.role = message.role or t.ROLE_USER
-    message.message_id = options.get("message_id") or message.message_id or new_id()
-    message.task_id = options.get("task_id") or message.task_id
-    message.context_id = options.get("context_id") or message.context_id
-    return request
+Model = TypeVar("Model")
 
 
 class _Output:
@@ -127,6 +77,33 @@ class Result(_Output):
         """Each artifact's text, with its chunks joined, on a line of its own."""
         texts = [text_of(artifact.parts, "") for artifact in (self.task.artifacts if self.task else ())]
         return "\n".join(filter(None, (text_of(reply_in(self)), *texts)))
+
+    def parse(self, model: type[Model]) -> Model:
+        """The result as a pydantic model, or any type that pydantic validates.
+
+        It is a skill's output, else the first data part, else JSON in the text. `InvalidAgentResponseError` says
+        why there is none, or names every field that does not fit.
+        """
+        from pydantic import TypeAdapter
+
+        from a2a_grpc.models import Mismatch, read_as
+
+        try:
+            return read_as(TypeAdapter(model), self._value(), "data")
+        except Mismatch as error:
+            raise InvalidAgentResponseError(f"the result does not fit: {error}", details=error.details) from None
+
+    def _value(self) -> Any:
+        data = [part for part in self.parts if part.HasField("data")]
+        typed = [part for part in data if part.media_type.endswith("+json")]
+        if data:
+            return read_value((typed[-1] if typed else data[0]).data)
+        try:
+            return json.loads(self.text)
+        except (ValueError, RecursionError):
+            said = self.status_text or self.text
+            problem = f"there is no data to parse: the task is {self.state}"
+            raise InvalidAgentResponseError(f"{problem}, and says {said[:200]!r}" if said else problem) from None
 
 
 def reply_in(result: Result) -> Sequence[t.Part]:

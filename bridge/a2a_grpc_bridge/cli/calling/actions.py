@@ -24,8 +24,9 @@ from a2a_grpc_bridge.cli.calling.live import Progress
 from a2a_grpc_bridge.cli.calling.options import Options
 from a2a_grpc_bridge.cli.calling.output import Output
 from a2a_grpc_bridge.cli.calling.reaching import connected, locate
-from a2a_grpc_bridge.client.connect import RECONNECT_SECONDS, Client, Stream, card_problems, list_request, task_pages
-from a2a_grpc_bridge.client.results import Result, Sending
+from a2a_grpc_bridge.client.connect import RECONNECT_SECONDS, Client, Stream, card_problems, task_pages
+from a2a_grpc_bridge.client.requests import Sending, list_request
+from a2a_grpc_bridge.client.results import Result
 from a2a_grpc_bridge.dialects.cards_up import card_up
 from a2a_grpc_bridge.remote.following.policy import may_pass, within
 
@@ -53,6 +54,8 @@ def run(action: Callable[..., Awaitable[None]], options: Options, given: dict[st
     try:
         if action is send:  # Read here, where Ctrl-C can end a wait for stdin.
             given["content"] = parts.read_parts(given.pop("words"), given.pop("flags"), options.max_message_size)
+            if not (given["content"] or given["skill"]):
+                raise e.SetupError("give some text, --text, --file or --data")
         deadline = options.timeout and time.monotonic() + options.timeout
         asyncio.run(within(deadline, action(out, **given)))
         return 0
@@ -154,6 +157,7 @@ def _metadata(text: str) -> dict[str, Any]:
 async def send(
     out: Output,
     content: list[t.Part],
+    skill: str | None,
     task_id: str | None,
     context_id: str | None,
     metadata: str | None,
@@ -165,9 +169,9 @@ async def send(
     streamed = out.options.stream
     if detach and (streamed or save):
         raise e.SetupError("--async does not wait, so it cannot be used with --stream or --save")
-    if "" in (task_id, context_id):  # Most likely a shell variable that was not set.
-        raise e.SetupError("--task-id and --context-id cannot be empty")
-    sending = Sending(task_id=task_id or "", context_id=context_id or "")
+    if "" in (skill, task_id, context_id):  # Most likely a shell variable that was not set.
+        raise e.SetupError("--skill, --task-id and --context-id cannot be empty")
+    sending = Sending(skill=skill or "", task_id=task_id or "", context_id=context_id or "")
     if metadata is not None:
         sending["metadata"] = _metadata(metadata)
     _make_folder(save)

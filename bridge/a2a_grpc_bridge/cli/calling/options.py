@@ -1,8 +1,10 @@
 """The flags that every client command takes, and where their values come from."""
 
 import io
+import math
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -10,12 +12,10 @@ from typing import Annotated, Any
 
 import typer
 
+from a2a_grpc.durations import seconds_in
 from a2a_grpc.errors import SetupError
 from a2a_grpc.limits import Limits
 from a2a_grpc_bridge.files import read_text
-
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
-_AMOUNT = r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?(ms|s|m|h|d|$)"
 
 
 class Format(StrEnum):
@@ -31,10 +31,9 @@ def flag(names: str, metavar: str | None, about: str, panel: str | None = None, 
 
 
 def duration(text: str) -> float:
-    text = text.strip()
-    if re.fullmatch(f"(?:{_AMOUNT})+", text):
-        seconds = sum(float(number) * _SECONDS[unit or "s"] for number, unit in re.findall(_AMOUNT, text))
-        if seconds:
+    with suppress(ValueError):
+        seconds = seconds_in(text)
+        if 0 < seconds < math.inf:
             return seconds
     raise typer.BadParameter("write a time above zero, such as 500ms, 30s or 1m30s")
 

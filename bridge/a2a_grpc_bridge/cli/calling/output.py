@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from a2a_grpc import types as t
+from a2a_grpc.skills.extensions import TypedSkill, question_in, typed_skills
 from a2a_grpc.task.states import FINISHED, state_name
 from a2a_grpc.values import read_struct, read_value
 from a2a_grpc_bridge import codec
@@ -208,7 +209,8 @@ class Output:
             return
         if result.waiting:
             option = "--task-id=" if task.id.startswith("-") else "--task-id "
-            label, line = "Resume", f"{self.command('send')} {option}{shlex.quote(task.id)} '<reply>'"
+            reply = "--data '<JSON>'" if question_in(task.status.message.parts) else "'<reply>'"
+            label, line = "Resume", f"{self.command('send')} {option}{shlex.quote(task.id)} {reply}"
         elif task.status.state not in FINISHED:
             label, line = "Follow", self.about_task("subscribe", task.id)
         else:
@@ -249,7 +251,19 @@ class Output:
                 key.name,
             )
             self.field("Security scheme", f"{name} ({' '.join(filter(None, words)).replace('_', ' ', 1)})")
+        typed = {skill.id: skill for skill in typed_skills(card)}
         for skill in card.skills:
             self.field("Skill", f"{skill.name} ({skill.id}): {' '.join(skill.description.split())}")
+            if skill.id in typed:
+                self._schemas(typed[skill.id])
             for example in skill.examples if self.options.verbose else ():
                 self.field("Example", example)
+
+    def _schemas(self, skill: TypedSkill) -> None:
+        for label, media_type, schema in (
+            ("Input", skill.input_type, skill.input_schema),
+            ("Output", skill.output_type, skill.output_schema),
+        ):
+            self.field(label, media_type)
+            if self.options.verbose and schema is not None:
+                self._json_block("Schema", schema)

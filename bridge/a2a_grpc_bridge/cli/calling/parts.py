@@ -3,6 +3,7 @@
 import itertools
 import json
 import mimetypes
+import os
 import re
 import sys
 from collections import defaultdict
@@ -16,7 +17,8 @@ from a2a_grpc import types as t
 from a2a_grpc.errors import SetupError
 from a2a_grpc.values import FieldError, fill_value, read_value
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.client.results import Result, media_type_of
+from a2a_grpc_bridge.client.requests import media_type_of
+from a2a_grpc_bridge.client.results import Result
 
 
 def _read(flag: str, name: str, limit: int) -> bytes:
@@ -24,8 +26,7 @@ def _read(flag: str, name: str, limit: int) -> bytes:
         with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
             data = file.read(limit + 1)
     except OSError as error:
-        advice = "; it takes a file, or - for stdin" if name.startswith(("{", "[")) else ""
-        raise SetupError(f"{flag}: cannot read {name}: {error.strerror}{advice}") from None
+        raise SetupError(f"{flag}: cannot read {name}: {error.strerror}") from None
     if len(data) > limit:
         raise SetupError(f"{flag}: {name} is too large: the limit --max-message-size is {limit}")
     return data
@@ -40,16 +41,27 @@ def parse_json(data: bytes, what: str) -> Any:
         raise SetupError(f"{what} is not JSON: {error}") from None
 
 
+def _data_part(value: str, limit: int) -> t.Part:
+    """From JSON that is written out, or from the file that `value` names."""
+    if value.lstrip().startswith(("{", "[")) and not os.path.exists(value):
+        source = "--data"
+        text = value.encode(errors="surrogateescape")
+    else:
+        source = "stdin" if value == "-" else value
+        text = _read("--data", value, limit)
+    part = t.Part()
+    try:
+        fill_value(part.data, parse_json(text, source), exact=True)
+    except FieldError as error:
+        raise SetupError(f"{source}: {error}") from None
+    return part
+
+
 def _part(kind: str, value: str, limit: int) -> t.Part:
     if kind == "text":
         return t.Part(text=value)
     if kind == "data":
-        part, what = t.Part(), "stdin" if value == "-" else value
-        try:
-            fill_value(part.data, parse_json(_read("--data", value, limit), what), exact=True)
-        except FieldError as error:
-            raise SetupError(f"{what}: {error}") from None
-        return part
+        return _data_part(value, limit)
     if re.match(r"[A-Za-z][\w+.-]+://", value):
         name = URL(value).name
         return t.Part(url=value, filename=name, media_type=mimetypes.guess_type(f"./{name}")[0] or "")
@@ -74,8 +86,6 @@ def read_parts(words: list[str] | None, flags: list[tuple[str, str]], limit: int
         parts[:0] = [t.Part(text=" ".join(words))] if words else []
     except ValueError as error:
         raise SetupError(f"a part cannot be sent as given: {error}") from None
-    if not parts:
-        raise SetupError("give some text, --text, --file or --data")
     return parts
 
 

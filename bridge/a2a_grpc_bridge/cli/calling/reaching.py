@@ -102,7 +102,7 @@ async def _fetch(target: Target, options: Options) -> codec.Json:
         await peer.close()
 
 
-def _read_file(path: Path) -> codec.Json:
+def read_card_file(path: Path) -> codec.Json:
     if not os.path.exists(path):
         raise Failure("A2ACLI_ERR_CARD_NOT_FOUND", f"there is no card at {path}")
     try:
@@ -154,7 +154,7 @@ async def locate(options: Options) -> Located:
 
     if isinstance(place, str) and place.startswith("grpc"):
         return Located(at(place, False))
-    document = _read_file(place) if isinstance(place, Path) else await _fetch(at(place, options.follow), options)
+    document = read_card_file(place) if isinstance(place, Path) else await _fetch(at(place, options.follow), options)
     try:
         document = verify(document) if verify else document
     except e.InvalidAgentResponseError as error:
