@@ -44,7 +44,7 @@ class Rest:
         self._old_card = exchange.path.endswith(EXTENDED_CARD_PATH)
         self._match = ROUTES.match(exchange.method, exchange.path)
         self.tenant = self._match.tenant if self._match else ""
-        self.operation = self._match.operation.name if self._match else ""
+        self.operation = self._match.operation_name if self._match else ""
 
     def request(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, Any]:
         exchange = self._exchange

@@ -66,7 +66,7 @@ class Rest03:
         self._file_bytes: FileBytes = "raw"
         self._match = _ROUTES.match(exchange.method, exchange.path)
         self.tenant = self._match.tenant if self._match else ""
-        self.operation = self._match.operation.name if self._match else ""
+        self.operation = self._match.operation_name if self._match else ""
 
     def request(self, body: bytearray, call: s.Call) -> tuple[s.AnyOperation, Any]:
         exchange = self._exchange

@@ -22,6 +22,11 @@ class Match(NamedTuple):
     """Those of the path, with `tenant` if it has one."""
 
     @property
+    def operation_name(self) -> str:
+        operation, _ = self  # A type checker would take the attribute for a descriptor's.
+        return operation.name
+
+    @property
     def tenant(self) -> str:
         return self.variables.get("tenant", "")
 
