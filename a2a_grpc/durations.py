@@ -12,7 +12,7 @@ _UNITS = (
     (604_800, "w week weeks"),
 )
 _SECONDS_IN = {name: seconds for seconds, names in _UNITS for name in names.split()}
-_TERM = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([A-Za-z]+) ?")
+_TERM = re.compile(r"([0-9]+(?:\.[0-9]+)?|\.[0-9]+) ?(?:([A-Za-z]+) ?|$)")
 _ADVICE = "write it as a number of seconds, or with a unit: 500ms, 30s, 5m, 2h or 7d"
 
 
@@ -30,7 +30,7 @@ def seconds_in(time: str | float | timedelta) -> float:
     text = " ".join(time.split())
     if not re.fullmatch(f"(?:{_TERM.pattern})+", text):
         raise ValueError(_ADVICE)
-    return sum(float(number) * _unit(unit) for number, unit in _TERM.findall(text))
+    return sum(float(number) * _unit(unit or "s") for number, unit in _TERM.findall(text))
 
 
 def _unit(name: str) -> float:

@@ -18,7 +18,17 @@ pytestmark = pytest.mark.slow
 PAGE = "docs/configuration.md"
 OPTIONS = [name for name, field in Settings.model_fields.items() if field.title]
 # Tried in turn, to find a value that an option takes and that is not its default.
-SAMPLES = ("7", "http://a.example", "a.example:7", "raw", "json", "debug", "RS384", "GetTask=read", "10.0.0.0/8")
+SAMPLES = (
+    "7",
+    "http://a.example",
+    "a.example:7",
+    "raw",
+    "json",
+    "debug",
+    "RS384",
+    "GetTask=read",
+    "client_secret_post",
+)
 
 
 @pytest.fixture(autouse=True)

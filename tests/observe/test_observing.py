@@ -247,7 +247,12 @@ async def test_spans_reach_a_collector_and_chain_from_the_caller_through_a_bridg
         "a2a.transport": "jsonrpc",
         "a2a.version": "0.3",
     }.items() <= outer.attributes.items()
-    assert (outer.span.status.message, found["bridge", "GetTask"].span.status.message) == ("", "TASK_NOT_FOUND")
+    missed = found["bridge", "GetTask"]
+    assert (outer.span.status.code, missed.span.status.code, missed.attributes["a2a.reason"]) == (
+        0,
+        0,
+        "TASK_NOT_FOUND",
+    )
     assert "private" not in str(spans)
 
 

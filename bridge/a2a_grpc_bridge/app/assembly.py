@@ -81,7 +81,7 @@ class Assembly:
             publisher,
             readiness,
             names=roster,
-            index=Registry(roster, roster.upstreams, publisher.card, settings.public_url).index,
+            index=Registry(access.listed_for, publisher.card, settings.public_url, observed.unread).index,
             scrape=partial(_scrape, self._metrics, backend) if settings.metrics else None,
         )
         methods = Methods(

@@ -1,5 +1,7 @@
 """From an agent's options to the means of calling it."""
 
+import ssl
+
 from a2a_grpc.errors import SetupError
 from a2a_grpc_bridge.remote.card_file import load_card
 from a2a_grpc_bridge.remote.discovery import Target
@@ -32,20 +34,35 @@ def reach(settings: AgentSettings) -> tuple[Target, Credentials | None]:
         grpc_tls=grpc_tls,
         verify=verify,
     )
+    return target, _credentials(settings, tls)
+
+
+class _WithToken:
+    """Fixed headers, and a token that can be dropped."""
+
+    def __init__(self, fixed: dict[str, str], tokens: ClientCredentials) -> None:
+        self._fixed = fixed
+        self._tokens = tokens
+        self.drop = tokens.drop
+
+    async def __call__(self) -> dict[str, str]:
+        return self._fixed | await self._tokens()
+
+
+def _credentials(settings: AgentSettings, tls: ssl.SSLContext | None) -> Credentials | None:
     fixed = {name: value.get_secret_value() for name, value in settings.upstream_headers.items()}
-    tokens = None
-    if settings.upstream_token_url:
-        if not (settings.upstream_client_id and settings.upstream_client_secret):
-            raise SetupError("upstream_token_url needs upstream_client_id and upstream_client_secret")
-        tokens = ClientCredentials(
-            settings.upstream_token_url,
-            settings.upstream_client_id,
-            settings.upstream_client_secret.get_secret_value(),
-            scope=settings.upstream_scope,
-            tls=tls,
-        )
-
-    async def credentials() -> dict[str, str]:
-        return fixed | (await tokens() if tokens else {})
-
-    return target, credentials if fixed or tokens else None
+    if not settings.upstream_token_url:
+        return fixed.copy if fixed else None
+    if not (settings.upstream_client_id and settings.upstream_client_secret):
+        raise SetupError("upstream_token_url needs upstream_client_id and upstream_client_secret")
+    tokens = ClientCredentials(
+        settings.upstream_token_url,
+        settings.upstream_client_id,
+        settings.upstream_client_secret.get_secret_value(),
+        scope=settings.upstream_scope,
+        audience=settings.upstream_audience,
+        resource=settings.upstream_resource,
+        client_auth=settings.upstream_client_auth,
+        tls=tls,
+    )
+    return _WithToken(fixed, tokens)

@@ -40,7 +40,7 @@ def rest03_error(error: e.A2AError) -> Json:
 def error_headers(error: e.A2AError, status: int, own_challenge: str) -> list[tuple[bytes, bytes]]:
     """What HTTP says beside the body: how to get in, and when to try again."""
     headers = {"www-authenticate": _header_text(error, e.CHALLENGE), "payment-required": _header_text(error, e.PAYMENT)}
-    if status == 401 and not headers["www-authenticate"]:
+    if status in (401, 403) and not headers["www-authenticate"]:
         headers["www-authenticate"] = own_challenge
     wait = e.retry_after(error)
     if wait is None and status in (429, 503):

@@ -46,14 +46,14 @@ def _encode(line: Line) -> bytes:
     return json.dumps(line, separators=(",", ":"), default=datetime.isoformat).encode() + b"\n"
 
 
-def _line(event: str, call: Call, agent: str, operation: str, status: str, task_id: str, seconds: float) -> Line:
+def _line(event: str, call: Call, operation: str, status: str, task_id: str, seconds: float) -> Line:
     caller = call.caller
     return {
         "time": datetime.now(UTC),
         "event": event,
         "caller": "" if type(caller) is Unchecked else caller.name[:MAX_TEXT],
         "scheme": caller.scheme[:MAX_TEXT],
-        "agent": agent[:MAX_TEXT],
+        "agent": call.agent,
         "operation": operation,
         "status": status,
         "task_id": task_id[:MAX_TEXT],
@@ -102,10 +102,8 @@ class Audit:
         if unwritten:
             logger.error("%d lines of the audit log could not be written", unwritten)
 
-    def call(
-        self, call: Call, agent: str, operation: str, status: str, task_id: str, seconds: float, reason: str
-    ) -> None:
-        line = _line("call", call, agent, operation, status, task_id, seconds)
+    def call(self, call: Call, operation: str, status: str, task_id: str, seconds: float, reason: str) -> None:
+        line = _line("call", call, operation, status, task_id, seconds)
         if reason:
             line["reason"] = reason
         self._write(line)
@@ -131,7 +129,7 @@ class Audit:
         self._write(line)
 
     def action(self, call: Call, operation: str, status: str, seconds: float, details: Details) -> None:
-        line = _line("admin", call, "", operation, status, "", seconds)
+        line = _line("admin", call, operation, status, "", seconds)
         for key, value in details.items():
             line[key] = _without_fingerprint(value)[:MAX_TEXT] if isinstance(value, str) else value
         self._write(line)
@@ -153,7 +151,7 @@ class Audit:
         """The log itself says where it has a gap."""
         if not self._unreported:
             return
-        line = _line("gap", Call(transport=""), "", "", "DATA_LOSS", "", 0)
+        line = _line("gap", Call(transport=""), "", "DATA_LOSS", "", 0)
         line["count"] = self._unreported
         if appender.append(_encode(line)):
             self._unreported = 0

@@ -36,11 +36,6 @@ def _is_last(event: StreamResponse) -> bool:
     return state in STOPPED or event.HasField("message")
 
 
-def _abandoned(call: Call) -> str:
-    # A gRPC caller gives up by its own clock, which is a little ahead of our copy of the deadline.
-    return "DEADLINE_EXCEEDED" if (call.remaining() or 1) < 0.1 else "CANCELLED"
-
-
 def _for_caller(error: BaseException, doing: str) -> BaseException:
     """The last resort for bugs: whatever goes wrong, a caller gets an `A2AError`."""
     if isinstance(error, Exception) and not isinstance(error, A2AError):
@@ -49,10 +44,13 @@ def _for_caller(error: BaseException, doing: str) -> BaseException:
     return error
 
 
-def _status(error: BaseException | None, call: Call) -> str:
+def status_of(error: BaseException | None, call: Call) -> str:
     if error is None:
         return "OK"
-    return error.status if isinstance(error, A2AError) else _abandoned(call)
+    if isinstance(error, Exception):
+        return error.status if isinstance(error, A2AError) else InternalError.status
+    # A gRPC caller gives up by its own clock, which is a little ahead of our copy of the deadline.
+    return "DEADLINE_EXCEEDED" if (call.remaining() or 1) < 0.1 else "CANCELLED"
 
 
 def record_turn(metrics: Metrics, audit: Audit, outcome: Outcome) -> None:
@@ -79,8 +77,8 @@ class Observed(Dispatcher):
         error: BaseException | None,
     ) -> None:
         name = operation.name if operation else "unknown"
-        status = _status(error, call)
-        self._metrics.of("").calls[call.transport, call.version, name, status] += 1
+        status = status_of(error, call)
+        self._metrics.of(call.agent).calls[call.transport, call.version, name, status] += 1
         debugging = logger.isEnabledFor(logging.DEBUG)
         if not (debugging or self._audit.is_on):
             return
@@ -88,7 +86,8 @@ class Observed(Dispatcher):
         if debugging:
             logger.debug("%s over %s %s: %s", name, call.transport, call.version, status, extra={"task_id": task_id})
         reason = error.reason if isinstance(error, A2AError) else ""
-        self._audit.call(call, "", name, status, task_id, time.monotonic() - began, reason)
+        asked_for = operation.name if operation else call.operation
+        self._audit.call(call, asked_for or name, status, task_id, time.monotonic() - began, reason)
 
     def _failed(
         self,
@@ -128,10 +127,10 @@ class Observed(Dispatcher):
             yield details
         except BaseException as error:
             told = _for_caller(error, operation)
-            status = _status(told, call)
+            status = status_of(told, call)
             raise told from None
         finally:
-            self._metrics.of("").calls[call.transport, call.version, operation, status] += 1
+            self._metrics.of(call.agent).calls[call.transport, call.version, operation, status] += 1
             self._audit.action(call, operation, status, time.monotonic() - began, details)
 
     async def unary(self, operation: AnyOperation, request: Any, call: Call) -> Any:
@@ -153,7 +152,7 @@ class Observed(Dispatcher):
         CALL.set(call)
         began = time.monotonic()
         task_id = None
-        series = self._metrics.of("")
+        series = self._metrics.of(call.agent)
         series.open_streams += 1
         try:
             with self._tracer(operation, call) if self._tracer else _UNTRACED as name_task:

@@ -1,41 +1,55 @@
 """The index of the agents here, at /.well-known/agents.json."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from a2a_grpc import types as t
+from a2a_grpc.errors import A2AError
+from a2a_grpc.service import Call
 from a2a_grpc_bridge import codec
+from a2a_grpc_bridge.proxy.search import Search
 from a2a_grpc_bridge.remote.card_fetching import CARD_PATHS
+from a2a_grpc_bridge.roster import Member
 
-
-class Watched(Protocol):
-    @property
-    def ready(self) -> bool: ...
-
-    @property
-    def found(self) -> object:
-        """True once the agent's card is known."""
+_CREDENTIALS = ("authorization", "x-api-key")
 
 
 @dataclass(frozen=True)
 class Registry:
-    names: Collection[str]
-    upstreams: Mapping[str, Watched]
-    """An agent that runs in this process has none."""
+    listed_for: Callable[..., Awaitable[list[Member]]]
+    """The agents that a caller may be told of."""
     card: Callable[[str, str], Awaitable[t.AgentCard]]
     """The published card, given a name and an origin."""
     public_url: str | None
+    on_refused: Callable[[Call, A2AError], None]
+    """Hears of wrong credentials."""
 
-    async def index(self, origin: str) -> codec.Json:
+    async def index(self, call: Call, query: bytes) -> codec.Json:
         """Lists the cards that are known, and never waits for an agent."""
-        origin = (self.public_url or origin).rstrip("/")
-        return {"agents": [await self._entry(name, origin) for name in self.names]}
+        search = Search.in_query(query)
+        origin = (self.public_url or call.origin).rstrip("/")
+        entries = []
+        for member in await self.listed_for(call):
+            upstream = member.upstream
+            is_known = upstream is None or upstream.found is not None
+            card = await self.card(member.name, origin) if is_known else t.AgentCard()
+            if not search.finds(member.name, card):
+                continue
+            entry: codec.Json = {
+                "name": member.name,
+                "ready": upstream is None or upstream.ready,
+                "cardUrl": f"{origin}/{member.name}".rstrip("/") + CARD_PATHS[0],
+            }
+            if is_known:
+                entry["card"] = codec.encode(card)
+            entries.append(entry)
+        return {"agents": entries}
 
-    async def _entry(self, name: str, origin: str) -> codec.Json:
-        upstream = self.upstreams.get(name)
-        url = f"{origin}/{name}".rstrip("/") + CARD_PATHS[0]
-        entry: codec.Json = {"name": name, "ready": upstream is None or upstream.ready, "cardUrl": url}
-        if upstream is None or upstream.found:
-            entry["card"] = codec.encode(await self.card(name, origin))
-        return entry
+    def _refused(self, call: Call, error: A2AError) -> None:
+        """The page needs no credentials, so wrong ones count as none, unless the caller asks otherwise (RFC 7240)."""
+        is_strict = "handling=strict" in call.headers.get("prefer", "")
+        if is_strict or any(name in call.headers for name in _CREDENTIALS):
+            call.operation = "ListAgents"
+            self.on_refused(call, error)
+        if is_strict:
+            raise error

@@ -11,6 +11,8 @@ from a2a_grpc.values import digest
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.remote.http import HttpPeer, Tagged
 
+INDEX_PATH = "/.well-known/agents.json"
+"""Where a bridge lists its agents."""
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 # Where HTTP+JSON 0.3 has it, below the address of the agent or of a host that mounts it.
 _REST_PATH = "/v1/card"

@@ -1,15 +1,21 @@
 """Which headers go to an agent: some of the caller's, and our own."""
 
 import inspect
+import math
 import re
 import string
+import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Protocol, runtime_checkable
 from urllib.parse import quote
 
+from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.guard import Unchecked
 from a2a_grpc.service import Call
 from a2a_grpc.values import digest
+from a2a_grpc_bridge.remote.blame import Refused
+from a2a_grpc_bridge.remote.http import NotSentError
 
 Credentials = Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 """Returns the headers for one call, on any transport."""
@@ -17,6 +23,22 @@ _ALWAYS_PASSED = ("traceparent", "tracestate", "baggage", "x-trace-id", "x-task-
 _USUAL_CREDENTIALS = ("authorization", "x-api-key")
 _PLAIN = string.punctuation.replace("%", "")
 _NEVER_PASSED = {"host", "content-length", "content-type", "content-encoding", "transfer-encoding", "connection"}
+# While no token is accepted, a new one is fetched no more often than this.
+_RENEWAL_SECONDS = 10
+
+
+@runtime_checkable
+class Renewable(Protocol):
+    """Credentials that can be fetched again."""
+
+    def drop(self, refused: Mapping[str, str]) -> None: ...
+
+
+class OwnRefusedError(NotSentError):
+    """The agent has refused the bridge itself, which is nothing that a caller can mend."""
+
+    def __init__(self, message: str = "the agent refuses the bridge's own credentials") -> None:
+        super().__init__(message)
 
 
 def _header_of(scheme: t.SecurityScheme) -> str:
@@ -25,6 +47,15 @@ def _header_of(scheme: t.SecurityScheme) -> str:
         key = scheme.api_key_security_scheme
         return {"header": key.name.lower(), "cookie": "cookie"}.get(key.location, "")
     return "" if scheme.HasField("mtls_security_scheme") else "authorization"
+
+
+def _ways_in(card: t.AgentCard) -> list[set[str]]:
+    """The sets of headers that meet a card's requirements."""
+    schemes = card.security_schemes
+    required: list[Collection[str]] = [requirement.schemes for requirement in card.security_requirements]
+    ways = required or [[name] for name in schemes]
+    headers = ({_header_of(schemes[name]) for name in way if name in schemes} - {""} for way in ways)
+    return [way for way in headers if way]
 
 
 def _as_variable(header: str) -> str:
@@ -60,7 +91,11 @@ class HeaderRules:
         self._pass_credentials = pass_credentials
         usual = _USUAL_CREDENTIALS if pass_credentials else ()
         self._secrets = self._unforgeable({*usual, *map(str.lower, forward)})
+        self._forwarded = self._unforgeable([name.lower() for name in forward])
         self._supplied: Collection[str] = ()
+        self._ways_in: list[set[str]] = []
+        self._dropped: str | None = None
+        self._renew_after = -math.inf
 
     def _unforgeable(self, names: Collection[str]) -> list[str]:
         """Leaves out each name that the agent could take for the caller's header."""
@@ -68,13 +103,16 @@ class HeaderRules:
         return sorted(name for name in names if _as_variable(name) != reserved)
 
     @property
-    def own_source(self) -> Credentials | None:
-        return self._own
+    def names_callers(self) -> bool:
+        return bool(self._caller_header)
 
-    def supplies(self, header: str) -> bool:
-        return header in self._supplied
+    @property
+    def stands_between(self) -> bool:
+        """Whether the calls are other people's, as a bridge's are."""
+        return not self._pass_all
 
     def learn(self, card: t.AgentCard) -> None:
+        self._ways_in = _ways_in(card)
         if self._pass_credentials:
             declared = filter(None, map(_header_of, card.security_schemes.values()))
             self._secrets = self._unforgeable({*self._secrets, *declared} - _NEVER_PASSED)
@@ -98,10 +136,45 @@ class HeaderRules:
             return {}
         headers = self._own()
         if inspect.isawaitable(headers):
-            headers = await headers
+            try:
+                headers = await headers
+            except e.UnauthenticatedError as error:
+                if self.stands_between:
+                    raise NotSentError(error.message) from None
+                raise
         lowered = {name.lower(): value for name, value in headers.items()}
         self._supplied = list(lowered)
         return lowered
+
+    def are_own_refused(self, error: e.A2AError | None, call: Call) -> bool:
+        if not (self._supplied and isinstance(error, e.UnauthenticatedError)):
+            return False
+        if self._pass_all:
+            return not any(name in call.headers for name in self._supplied)
+        passable = [name for name in self._secrets if name not in self._supplied]
+        refused = Refused(
+            error=error,
+            ours=self._supplied,
+            callers=[name for name in passable if name in call.headers],
+            passable=passable,
+            forwarded=[name for name in passable if name in self._forwarded],
+            ways_in=self._ways_in,
+        )
+        return refused.is_our_fault()
+
+    def renew(self, refused: Mapping[str, str]) -> bool:
+        """Drops the token in these headers. True if another try would have a new one."""
+        if not isinstance(self._own, Renewable):
+            return False
+        now = time.monotonic()
+        if now >= self._renew_after:
+            self._renew_after = now + _RENEWAL_SECONDS
+            self._dropped = refused.get("authorization")
+            self._own.drop(refused)
+        return refused.get("authorization") == self._dropped
+
+    def note_accepted(self) -> None:
+        self._renew_after = -math.inf
 
     async def outgoing(self, call: Call) -> dict[str, str]:
         if self._pass_all:

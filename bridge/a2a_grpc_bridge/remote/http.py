@@ -46,7 +46,7 @@ _FLOOD_SIZE = 32 * 1024
 # A reply's text, the parser's copy of it, and the values made of that.
 _COPIES = 3
 _FAILURES = (aiohttp.ClientError, OSError, ValueError)
-_SECRET_NAME = re.compile("auth|key|token|secret|pass|cookie|sig|code|credential", re.IGNORECASE)
+SECRET_NAME = re.compile("auth|key|token|secret|pass|cookie|sig|code|credential", re.IGNORECASE)
 _SHORTEST_SECRET = 8
 
 
@@ -241,7 +241,7 @@ def _without_secrets(data: bytes, request: aiohttp.RequestInfo) -> bytes:
     """A refusal may quote the credentials that it was sent, and those may be ours and not the caller's."""
     for name, value in (*request.headers.items(), *request.url.query.items()):
         secret = value.rpartition(" ")[2]
-        if _SECRET_NAME.search(name) and len(secret) >= _SHORTEST_SECRET:
+        if SECRET_NAME.search(name) and len(secret) >= _SHORTEST_SECRET:
             data = data.replace(secret.encode(errors="replace"), b"***")
     return data
 

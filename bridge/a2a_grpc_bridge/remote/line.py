@@ -10,7 +10,7 @@ from a2a_grpc.budget import Budget
 from a2a_grpc.guard import account_of
 from a2a_grpc.transport.onward import Onward, Passage, Reader
 from a2a_grpc_bridge.remote.capabilities import missing
-from a2a_grpc_bridge.remote.credentials import HeaderRules
+from a2a_grpc_bridge.remote.credentials import HeaderRules, OwnRefusedError
 from a2a_grpc_bridge.remote.discovery import Found
 from a2a_grpc_bridge.remote.following.inbox import READER
 from a2a_grpc_bridge.remote.following.policy import ClosedError
@@ -66,8 +66,13 @@ class Line(s.Dispatcher):
             raise ClosedError("the connection to the agent has been closed, as at a shutdown")
         if found.tenant:
             request.tenant = found.tenant
+        try:
+            headers = await self._headers.outgoing(call)
+        except e.UnavailableError:  # No token can be had.
+            self._locator.doubt_it()
+            raise
         return Onward(
-            headers=await self._headers.outgoing(call),
+            headers=headers,
             deadline=call.deadline,
             extensions=call.extensions,
             new_task_id=call.new_task_id,
@@ -75,7 +80,6 @@ class Line(s.Dispatcher):
         )
 
     def _explain(self, operation: s.AnyOperation, error: e.A2AError) -> e.A2AError:
-        without_frames(error)
         if isinstance(error, e.MethodNotFoundError):
             self.do_without(operation)
             return missing(operation, error)
@@ -83,15 +87,30 @@ class Line(s.Dispatcher):
             self._locator.doubt_it()
         return error
 
+    async def _may_try_again(self, error: e.A2AError, call: s.Call, passed: Onward, is_first: bool) -> bool:
+        """Only with a new token in place of a refused one. Raises if a bridge is shut out for good."""
+        if not self._headers.are_own_refused(error, call):
+            return False
+        if is_first and self._headers.renew(passed.headers):
+            return True
+        if not self._headers.stands_between:
+            return False
+        await self._locator.note_locked_out()
+        raise OwnRefusedError from None
+
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         found = self.found
-        passed = await self._outgoing(found, request, call, operation not in _READS, None)
-        try:
-            response = await operation.on(found.client, request, passed)
-        except e.A2AError as error:
-            raise self._explain(operation, error) from None
-        finally:
-            passed.passage.close()
+        for is_first in (True, False):
+            passed = await self._outgoing(found, request, call, operation not in _READS, None)
+            try:
+                response = await operation.on(found.client, request, passed)
+                break
+            except e.A2AError as error:
+                if not await self._may_try_again(without_frames(error), call, passed, is_first):
+                    raise self._explain(operation, error) from None
+            finally:
+                passed.passage.close()
+        self._headers.note_accepted()
         call.activated = passed.activated or call.activated
         if operation is s.GET:
             self._lacks.discard(operation)
@@ -99,13 +118,31 @@ class Line(s.Dispatcher):
 
     async def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
         found = self.found
-        passed = await self._outgoing(found, request, call, True, READER.get())
-        try:
-            async with aclosing(operation.on(found.client, request, passed)) as events:
-                async for event in events:
-                    call.activated = passed.activated
-                    yield event
-        except e.A2AError as error:
-            raise self._explain(operation, error) from None
-        finally:
-            passed.passage.close()
+        has_begun = False
+        for is_first in (True, False):
+            passed = await self._outgoing(found, request, call, True, READER.get())
+            try:
+                async with aclosing(operation.on(found.client, request, passed)) as events:
+                    async for event in events:
+                        has_begun = True
+                        call.activated = passed.activated
+                        yield event
+                return
+            except e.A2AError as error:
+                without_frames(error)
+                if has_begun:
+                    raise self._explain_break(operation, error, call, passed) from None
+                if not await self._may_try_again(error, call, passed, is_first):
+                    raise self._explain(operation, error) from None
+            finally:
+                passed.passage.close()
+                if has_begun:
+                    self._headers.note_accepted()
+
+    def _explain_break(self, operation: s.AnyOperation, error: e.A2AError, call: s.Call, passed: Onward) -> e.A2AError:
+        """An agent ends a stream when its token expires. With a new token, the task can be followed further."""
+        if self._headers.are_own_refused(error, call):
+            is_renewed = self._headers.renew(passed.headers)
+            if is_renewed or self._headers.stands_between:
+                return e.showing(e.Symptom.CUT, e.UnavailableError("the agent ended the stream for its credentials"))
+        return self._explain(operation, error)

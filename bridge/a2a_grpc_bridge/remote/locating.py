@@ -1,17 +1,24 @@
 """Keeps track of where an agent is and what it speaks, and looks again when there is doubt."""
 
 import asyncio
+import logging
+import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.service import Call
-from a2a_grpc_bridge.remote.credentials import HeaderRules
+from a2a_grpc_bridge.remote.credentials import HeaderRules, OwnRefusedError
 from a2a_grpc_bridge.remote.discovery import Discovery, Found
+from a2a_grpc_bridge.remote.finding.probing import Standing
 
+logger = logging.getLogger("a2a_grpc")
 _REFUSED = (e.UnauthenticatedError, e.PermissionDeniedError, e.PaymentRequiredError)
 _SHOWN_OF_A_PRIVATE_CARD = ("capabilities", "security_schemes", "security_requirements")
+_STALE = "the agent refuses the bridge's own credentials; see upstream_headers and upstream_token_url"
+_WARNING_SECONDS = 60
 
 
 class Locator:
@@ -33,11 +40,22 @@ class Locator:
         self._unproven = True
         """No probe has got through since the last doubt."""
         self._tried_in_vain = ""
+        self._warn_after = -math.inf
 
     def doubt_it(self) -> None:
         self.doubt.set()
         self._unproven = True
         self._tried_in_vain = ""
+
+    async def note_locked_out(self) -> None:
+        """A call was refused for our own credentials. Only a look decides readiness, so that no caller can."""
+        if self.doubt.is_set():
+            return
+        with suppress(e.A2AError):
+            await self.find()
+        if not self.doubt.is_set() and time.monotonic() >= self._warn_after:
+            self._warn_after = time.monotonic() + _WARNING_SECONDS
+            logger.warning("%s", _STALE)
 
     async def find(self) -> Found:
         """Reads the card and probes the agent."""
@@ -50,8 +68,11 @@ class Locator:
         own = None
         try:
             own = await self._headers.own()
-            found = await self._look(own)
+            found = await self._look_as_ourselves(own)
         except e.A2AError as error:
+            if self._headers.stands_between and self._is_our_fault(error):
+                self._report(False, _STALE)
+                raise OwnRefusedError from None
             if own is not None and isinstance(error, _REFUSED):
                 self._public_card = None
                 self._report(True, "the agent shows its card only to callers with credentials")
@@ -61,7 +82,26 @@ class Locator:
                 raise e.UnavailableError(error.message) from None
             raise
         self._public_card = found.card
-        return self._adopt(found)
+        return self._adopt(found, is_locked_out=self._is_our_fault(found.probe_error))
+
+    def _is_our_fault(self, error: e.A2AError | None) -> bool:
+        # An agent that is told who calls may refuse every request that names nobody, as ours here do.
+        has_got_in = self.found is not None and self.found.probed.standing is not Standing.TURNED_AWAY
+        if self._headers.names_callers and not has_got_in:
+            return False
+        return self._headers.are_own_refused(error, Call())
+
+    async def _look_as_ourselves(self, own: Mapping[str, str]) -> Found:
+        """Looks once more if our token is refused and a new one can be had."""
+        try:
+            found = await self._look(own)
+            self._headers.learn(found.card)
+            if not (self._is_our_fault(found.probe_error) and self._headers.renew(own)):
+                return found
+        except e.UnauthenticatedError as error:
+            if not (self._is_our_fault(error) and self._headers.renew(own)):
+                raise
+        return await self._look(await self._headers.own())
 
     async def _look(self, headers: Mapping[str, str]) -> Found:
         began = time.monotonic()
@@ -69,11 +109,14 @@ class Locator:
         self._on_card_fetch(time.monotonic() - began)
         return found
 
-    def _adopt(self, found: Found) -> Found:
+    def _adopt(self, found: Found, is_locked_out: bool = False) -> Found:
         self._headers.learn(found.card)
         self._unproven = not found.confirmed
         self.found = found
-        self._report(True, f"the agent {found.card.name!r} speaks {found.dialect}")
+        if is_locked_out:
+            self._report(False, _STALE)
+        else:
+            self._report(True, f"the agent {found.card.name!r} speaks {found.dialect}")
         return found
 
     def _report(self, ready: bool, why: str) -> None:

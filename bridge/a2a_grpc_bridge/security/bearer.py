@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import ssl
 import time
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from a2a_grpc.errors import A2AError, SetupError, UnauthenticatedError, Unavaila
 from a2a_grpc.service import Call, Caller
 from a2a_grpc_bridge.hosts import is_loopback
 from a2a_grpc_bridge.remote.http import fetch_json
+from a2a_grpc_bridge.security.token_kinds import why_not_a_bearer_token
 
 logger = logging.getLogger("a2a_grpc")
 _KEYS_LAST = 300.0
@@ -23,6 +25,9 @@ _KEYS_LAST = 300.0
 _REFETCH_AFTER = 1.0
 _CLOCK_SKEW = 60
 _REMEMBERED_TOKENS = 10_000
+# The first that a token has. Entra gives an application `roles` in place of scopes. A user's token has both, and
+# there the roles do not count unasked, as they would give the app more than the user has granted it.
+_USUAL_SCOPE_CLAIMS = ("scope", "scp", "roles")
 
 
 class BearerTokens:
@@ -32,14 +37,16 @@ class BearerTokens:
     def __init__(
         self,
         issuer: str,
-        audience: str,
+        audiences: Sequence[str],
         algorithms: Sequence[str],
         jwks_url: str | None,
         max_lifetime: float | None,
         tls: ssl.SSLContext | None,
+        scope_claims: Sequence[str] = (),
     ) -> None:
         self._issuer = issuer
-        self._audience = audience
+        self._audiences = list(audiences)
+        self._scope_claims = scope_claims
         self._algorithms = list(algorithms)
         self._jwks_url = jwks_url
         self._max_lifetime = max_lifetime
@@ -51,7 +58,8 @@ class BearerTokens:
         if source.scheme == "http" and not is_loopback(source.host or ""):
             logger.warning("the issuer's keys come over plain HTTP, so anyone on the way there can forge tokens")
         self._keys: list[dict[str, Any]] | None = None
-        self._fetched = self._tried = float("-inf")
+        self._fetched = -math.inf
+        self._tried = -math.inf
         self._fetching: asyncio.Task[None] | None = None
         self._verified: dict[str, Caller] = {}
         self.declared = t.SecurityScheme()
@@ -93,6 +101,10 @@ class BearerTokens:
             await self._refresh()
             claims = self._decode(token, header)
         if claims:
+            problem = why_not_a_bearer_token(header, claims)
+            if problem:
+                raise jwt.InvalidTokenError(problem)
+            self._check_audience(claims)
             return claims
         if self._keys is None or self._tried > self._fetched:
             raise UnavailableError("the token issuer's keys cannot be fetched")
@@ -108,21 +120,35 @@ class BearerTokens:
                         token,
                         jwt.PyJWK(key, algorithm).key,
                         [algorithm],
-                        options={"require": ["exp", "iss", "aud"]},
-                        audience=self._audience,
+                        options={"require": ["exp", "iss"], "verify_aud": False},
                         issuer=self._issuer,
                         leeway=_CLOCK_SKEW,
                     )
         return None
 
+    def _check_audience(self, claims: dict[str, Any]) -> None:
+        named = claims.get("aud")
+        if named is None and claims.get("token_use") == "access":
+            named = claims.get("client_id")  # Cognito's access tokens name only the app that they were given to.
+        if not named:
+            raise jwt.MissingRequiredClaimError("aud")
+        if not any(audience in self._audiences for audience in (named if isinstance(named, list) else [named])):
+            raise jwt.InvalidAudienceError("Audience doesn't match")
+
+    def _scopes(self, claims: dict[str, Any]) -> frozenset[str]:
+        names = self._scope_claims or [name for name in _USUAL_SCOPE_CLAIMS if claims.get(name)][:1]
+        scopes: set[str] = set()
+        for name in names:
+            granted = claims.get(name) or ()
+            scopes.update(granted.split() if isinstance(granted, str) else map(str, granted))
+        return frozenset(scopes)
+
     def _caller(self, claims: dict[str, Any]) -> Caller:
         expires = float(claims["exp"])
         if self._max_lifetime and expires - float(claims.get("iat", time.time())) > self._max_lifetime:
             raise jwt.InvalidTokenError(f"it lasts longer than the {self._max_lifetime:g} s allowed")
-        scopes = claims.get("scope") or claims.get("scp") or ()
         name = claims.get("sub") or claims.get("client_id") or ""
-        granted = frozenset(scopes.split() if isinstance(scopes, str) else map(str, scopes))
-        return Caller(str(name), granted, self._issuer, expires, claims)
+        return Caller(str(name), self._scopes(claims), self._issuer, expires, claims)
 
     def _refresh(self) -> asyncio.Future[None]:
         """Calls that arrive during a fetch share it."""
@@ -144,7 +170,8 @@ class BearerTokens:
             if keys != self._keys:
                 self._verified.clear()
             self._keys = keys
-            self._fetched = self._tried = time.monotonic()
+            self._fetched = time.monotonic()
+            self._tried = self._fetched
 
     async def _discover(self, call: Call) -> str:
         document = await fetch_json(URL(self._discovery), call, self._tls)

@@ -10,16 +10,17 @@ import orjson
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from a2a_grpc.errors import MethodNotFoundError
+from a2a_grpc.service import Call
 from a2a_grpc.values import digest
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.dialects.errors_down import DEFAULT_RETRY_SECONDS
-from a2a_grpc_bridge.remote.card_fetching import CARD_PATHS
+from a2a_grpc_bridge.remote.card_fetching import CARD_PATHS, INDEX_PATH
+from a2a_grpc_bridge.server.binding import call_of
 from a2a_grpc_bridge.server.exchange import NO_STORE, Exchange
 from a2a_grpc_bridge.server.health import Readiness
 from a2a_grpc_bridge.server.publishing import Publisher
 from a2a_grpc_bridge.server.rest import ROUTES
 
-INDEX_PATH = "/.well-known/agents.json"
 _CARD_MAX_AGE = 300
 _READS = ("GET", "HEAD")
 Page = Callable[[Exchange, str], Awaitable[None]]
@@ -41,10 +42,10 @@ class Pages:
         readiness: Readiness,
         *,
         names: Collection[str],
-        index: Callable[[str], Awaitable[Json]],
+        index: Callable[[Call, bytes], Awaitable[Json]],
         scrape: Callable[[], bytes] | None,
     ) -> None:
-        """`index` lists the agents, given the origin at which the caller reached us."""
+        """`index` lists the agents, given who asks and the query."""
         self._publisher = publisher
         self._readiness = readiness
         self._names = names
@@ -63,12 +64,15 @@ class Pages:
         if exchange.method == "POST" and not rest:
             return None  # JSON-RPC takes any tenant's name.
         if path in self._pages:
-            page, name = self._pages[path], ""
+            page = self._pages[path]
+            name = ""
         elif f"/{rest}" in self._pages and first != "tasks":
-            page, name = self._pages[f"/{rest}"], unquote(first)
+            page = self._pages[f"/{rest}"]
+            name = unquote(first)
         elif not rest and unquote(first) in self._names and f"/{first}" not in ROUTES.fixed:
             # Some clients take a URL that has a path for the card's own.
-            page, name = self._card, unquote(first)
+            page = self._card
+            name = unquote(first)
         else:
             return None
         if exchange.method in _READS:
@@ -93,7 +97,9 @@ class Pages:
             await exchange.respond(200, body, b"application/json", headers)
 
     async def _agents(self, exchange: Exchange, _: str) -> None:
-        body = orjson.dumps(await self._index(exchange.origin))
+        call = call_of(exchange, "http")
+        call.origin = exchange.origin
+        body = orjson.dumps(await self._index(call, exchange.scope["query_string"]))
         await exchange.respond(200, body, b"application/json", [NO_STORE])
 
     async def _alive(self, exchange: Exchange, _: str) -> None:

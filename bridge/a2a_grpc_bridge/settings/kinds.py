@@ -15,6 +15,11 @@ from a2a_grpc.service import OPERATIONS
 
 OFF = "off"
 _EVERY_OPERATION = "*"
+_TAKEN_HEADERS = (
+    "accept.*|(x-)?a2a-.*|(proxy-)?authorization|baggage|connect(ion|-.*)|content-.*|cookie|expect|grpc-.*|host|"
+    "idempotency-key|keep-alive|origin|te|trace(parent|state)|trailer|transfer-encoding|upgrade|user-agent|"
+    "x-(api-key|request-id|task-id|trace-id)|.*-bin"
+)
 
 
 def suggestion(word: str, words: Iterable[str]) -> str:
@@ -30,6 +35,14 @@ def listed(value: Any) -> Any:
     if not _are_texts(items):
         return value
     return [word.strip() for word in ",".join(items).split(",") if word.strip()]
+
+
+def _audiences(value: Any) -> Any:
+    """One audience may hold a comma, as a distinguished name does."""
+    items = [value] if isinstance(value, str | int) else value
+    if not isinstance(items, list):
+        return items
+    return [word for item in items for word in ([item] if "=" in str(item) else listed(str(item)))]
 
 
 def _pairs(value: Any, separator: str) -> list[tuple[str, str]]:
@@ -120,7 +133,12 @@ AgentName = Annotated[
     _matching(r"[A-Za-z0-9][A-Za-z0-9_-]*", "a name has only letters, digits, - and _"),
     _matching(r"(?!(tasks|extendedAgentCard)$).*", "the protocol uses this path; choose another name"),
 ]
-HeaderName = Annotated[str, _matching(r"[A-Za-z0-9][A-Za-z0-9_.-]*", "must be a header's name, as in X-Caller")]
+CallerHeader = Annotated[
+    str,
+    _matching(r"[A-Za-z0-9][A-Za-z0-9_.-]*", "must be a header's name, as in X-Caller"),
+    _matching(f"(?i)(?!({_TAKEN_HEADERS})$).*", "this header has another meaning; choose one such as X-Caller"),
+]
+Audiences = Annotated[list[str], BeforeValidator(_audiences)]
 Headers = Annotated[dict[str, SecretStr], BeforeValidator(_headers)]
 Scope = Annotated[str, _matching(r"\S+", "must be one scope, with no spaces")]
 RequiredScopes = Annotated[dict[Annotated[str, AfterValidator(_operation)], str], BeforeValidator(_scopes_by_operation)]

@@ -14,12 +14,13 @@ from a2a_grpc_bridge.settings.kinds import (
     AddressOrOff,
     AgentName,
     Algorithms,
+    Audiences,
     BaseUrl,
+    CallerHeader,
     File,
     FileBytes,
     Files,
     GrantedScopes,
-    HeaderName,
     Headers,
     RequiredScopes,
     Scope,
@@ -60,6 +61,11 @@ class AgentSettings(_Options):
     upstream_client_id: str = _option("", "Upstream", "The client id for those tokens.")
     upstream_client_secret: SecretStr | None = _option(None, "Upstream", "The client secret for those tokens.")
     upstream_scope: str = _option("", "Upstream", "The scopes to ask for.")
+    upstream_audience: str = _option("", "Upstream", "The audience to ask for, as Auth0 needs.")
+    upstream_resource: str = _option("", "Upstream", "The resource to ask for, by RFC 8707.")
+    upstream_client_auth: Literal["client_secret_basic", "client_secret_post"] = _option(
+        "client_secret_basic", "Upstream", "How the client secret is sent."
+    )
     upstream_ca: File | None = _option(None, "Upstream", "The authorities that vouch for the agent.")
     upstream_cert: File | None = _option(None, "Upstream", "Our client certificate.")
     upstream_key: File | None = _option(None, "Upstream", "Its key.")
@@ -84,7 +90,7 @@ class AgentRules(_Options):
     waiting_timeout: SecondsOrNone = _option(
         None, "Agent", "Fail a task that has waited this many seconds for an answer.", gt=0
     )
-    caller_header: HeaderName | None = _option(None, "Upstream", "The header that tells the agent its caller's name.")
+    caller_header: CallerHeader | None = _option(None, "Upstream", "The header that tells the agent its caller's name.")
 
 
 class AgentTable(AgentRules, AgentSettings):
@@ -116,12 +122,13 @@ class Settings(AgentTable):
     tls_client_ca: File | None = _option(None, "Security", "Require client certificates from these authorities.")
     api_keys: File | None = _option(None, "Security", "A file with one name:key on each line.")
     jwt_issuer: str | None = _option(None, "Security", "Accept bearer tokens from this issuer.")
-    jwt_audience: str | None = _option(None, "Security", "The audience that tokens must name.")
+    jwt_audience: Audiences = _option([], "Security", "The audiences, of which tokens must name one.")
     jwks_url: Url | None = _option(None, "Security", "The issuer's keys, if it has no OpenID discovery.")
     jwks_ca: File | None = _option(None, "Security", "The authorities that vouch for the issuer.")
     jwt_algorithms: Algorithms = _option(
         ["RS256", "PS256", "ES256", "EdDSA"], "Security", "The algorithms that tokens may use."
     )
+    jwt_scope_claims: Words = _option([], "Security", "The claims that hold scopes. Unset, scope, scp or else roles.")
     jwt_max_lifetime: SecondsOrNone = _option(None, "Security", "Refuse tokens that last more seconds.", gt=0)
     authenticate: str | Callable[..., Any] | None = _option(None, "Security", "MODULE:FUNCTION that names a caller.")
     grant_scopes: GrantedScopes = _option({}, "Security", "NAME=SCOPES for the holder of a key or a certificate.")

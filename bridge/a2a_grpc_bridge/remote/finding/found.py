@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
+from a2a_grpc.errors import A2AError
 from a2a_grpc.generations import Generation
 from a2a_grpc.transport.file_form import DESCRIPTIONS
 from a2a_grpc_bridge import codec
@@ -31,6 +32,8 @@ class Found:
     problems: list[str] = field(default_factory=list)
     document: codec.Json | None = None
     """The card as the agent served it."""
+    probe_error: A2AError | None = None
+    """The answer to this look's probe. `probed` may be that of an earlier look, which showed more."""
     _habits: tuple[Form, bool, bool, Habits] | None = field(default=None, repr=False)
 
     @property

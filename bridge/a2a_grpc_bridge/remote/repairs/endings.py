@@ -51,6 +51,7 @@ class Endings:
             state=state,
             seconds=time.monotonic() - began,
             task_id=task_id,
+            agent=call.agent,
             caller=call.caller.name,
             scheme=call.caller.scheme,
             peer=peer,

@@ -13,7 +13,7 @@ from a2a_grpc.errors import MethodNotFoundError
 from a2a_grpc.limits import Limits
 from a2a_grpc.task.events import cut_history
 from a2a_grpc.task.outcome import Outcome
-from a2a_grpc.task.states import FINISHED, STOPPED, WAITING, State, check_subscribable
+from a2a_grpc.task.states import FINISHED, STOPPED, WAITING, check_subscribable
 from a2a_grpc_bridge.remote.capabilities import for_caller
 from a2a_grpc_bridge.remote.commons import commons_of
 from a2a_grpc_bridge.remote.following.answers import has_answer, surface
@@ -34,13 +34,11 @@ class Repaired(s.Dispatcher):
         self,
         errands: Errands,
         limits: Limits,
-        on_outcome: Callable[[State, float | None], None] | None = None,
-        on_turn_end: Callable[[Outcome], None] | None = None,
+        on_turn_end: Callable[[Outcome], None],
     ) -> None:
         self._errands = errands
         self._turn_timeout = limits.turn_timeout
-        report = on_turn_end or (lambda outcome: on_outcome(outcome.state, outcome.seconds) if on_outcome else None)
-        self._endings = Endings(commons_of(limits).shelf, report)
+        self._endings = Endings(commons_of(limits).shelf, on_turn_end)
         self._streaming = Policy(patience=_PATIENCE, turn_timeout=limits.turn_timeout, reports_break=True)
         self._streaming_trusted = replace(self._streaming, until=END_OF_TURN)
         self._blocking = replace(self._streaming, rejoins=False)
