@@ -55,8 +55,16 @@ def configure_logging(level: str, format: str, force: bool) -> None:
     """Unless forced, keeps the handlers of a program that has set up logging itself."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(format == "json"))
-    # Debugging is for our own lines: other libraries' would show headers and content.
-    logging.basicConfig(handlers=[handler], level="INFO" if level == "debug" else level.upper(), force=force)
+    logging.basicConfig(handlers=[handler], force=force)
     logging.captureWarnings(True)
-    logging.getLogger("a2a_grpc").setLevel(level.upper())
     logging.getLogger("uvicorn").setLevel(logging.WARNING)
+    set_log_level(level)
+
+
+def set_log_level(level: str) -> None:
+    """Other libraries' lines follow it only where the logging is ours."""
+    logging.getLogger("a2a_grpc").setLevel(level.upper())
+    root = logging.getLogger()
+    if any(isinstance(handler.formatter, _Formatter) for handler in root.handlers):
+        # Debugging is for our own lines: other libraries' would show headers and content.
+        root.setLevel("INFO" if level == "debug" else level.upper())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
@@ -24,8 +24,17 @@ from a2a_grpc_bridge.remote.following.room import Room
 from a2a_grpc_bridge.remote.habits import Habits
 from a2a_grpc_bridge.remote.line import Line
 from a2a_grpc_bridge.remote.locating import Locator
+from a2a_grpc_bridge.remote.remembered import Remembered
 from a2a_grpc_bridge.remote.repairs.flights import Flight, Flights
 from a2a_grpc_bridge.remote.repairs.recall import Key, Recall
+
+MAX_UNSEEN_TURNS = 1000
+"""For each caller and agent."""
+
+
+class TurnStart(NamedTuple):
+    began: float
+    peer: str
 
 
 class Errands:
@@ -37,6 +46,8 @@ class Errands:
         self.limits = limits
         self.flights = Flights(limits)
         self.recall = Recall(commons_of(limits).shelf)
+        self.unseen: Remembered[Key, TurnStart] = Remembered(commons_of(limits).shelf, MAX_UNSEEN_TURNS)
+        """Turns that were still running when their sends ended."""
         self.cancels: dict[Key, asyncio.Event] = {}
         """Those that the agent has yet to answer."""
         self.answers_begin_with_task = False

@@ -15,7 +15,6 @@ from a2a_grpc.task.events import cut_history
 from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import FINISHED, STOPPED, WAITING, check_subscribable
 from a2a_grpc_bridge.remote.capabilities import for_caller
-from a2a_grpc_bridge.remote.commons import commons_of
 from a2a_grpc_bridge.remote.following.answers import has_answer, surface
 from a2a_grpc_bridge.remote.following.mending import mend_message, mend_task
 from a2a_grpc_bridge.remote.following.policy import END_OF_TURN, Policy, out_of_time, overdue
@@ -38,7 +37,7 @@ class Repaired(s.Dispatcher):
     ) -> None:
         self._errands = errands
         self._turn_timeout = limits.turn_timeout
-        self._endings = Endings(commons_of(limits).shelf, on_turn_end)
+        self._endings = Endings(on_turn_end)
         self._streaming = Policy(patience=_PATIENCE, turn_timeout=limits.turn_timeout, reports_break=True)
         self._streaming_trusted = replace(self._streaming, until=END_OF_TURN)
         self._blocking = replace(self._streaming, rejoins=False)
