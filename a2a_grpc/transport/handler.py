@@ -1,9 +1,9 @@
 """Runs one A2A call in any of gRPC's framings: reads its request, asks the service, and writes the replies."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -24,33 +24,18 @@ OWED = (s.SEND, s.STREAM, s.CANCEL, s.CREATE_PUSH)
 """Their replies tell of work that has been done."""
 
 
-class Listed(Protocol):
-    """One of the agents here, as the source of a typed service."""
-
-    @property
-    def known_card(self) -> t.AgentCard | None:
-        """The same object for as long as the card is not read again. None until the agent is found."""
-
-
-async def _anyone(name: str, call: s.Call) -> bool:
-    return True
-
-
 @dataclass(frozen=True, kw_only=True)
 class Site:
     """What all the handlers of one server share."""
 
     service: s.A2AService
     limits: Limits
-    identify: Callable[[s.Call], Awaitable[None]] | None = None
+    greet: Callable[[s.Call, str], Awaitable[None] | None] = lambda call, named: None
+    """Notes the agent that a call names outside its request, and identifies the caller before that is read."""
     card: Callable[[str], Awaitable[t.AgentCard]] | None = None
     file_bytes: FileBytes | None = None
     on_unread: Callable[[s.Call, A2AError], None] = lambda call, error: None
     """Hears of requests that are refused before the service sees them."""
-    agents: Mapping[str, Listed] = field(default_factory=dict)
-    """By name, which a lone agent lacks. A reload changes it in place."""
-    may_see: Callable[[str, s.Call], Awaitable[bool]] = _anyone
-    """Whether a caller, who has not been identified yet, may learn of the agent with that name."""
 
     @cached_property
     def departures(self) -> Departures:
@@ -73,6 +58,7 @@ class Handler:
         self._operation = operation
         self._method = served.methods[operation]
         self._version = served.generation.version
+        self._has_tenants = served.generation.has_tenants
         self._size_limit = SizeLimit("max_message_size", site.limits.max_message_size)
 
     def procedure(self) -> Procedure:
@@ -84,8 +70,11 @@ class Handler:
         site = self._site
         call = wire.call
         call.version = self._version
-        if site.identify:
-            await site.identify(call)
+        call.operation = self._operation.name
+        named = wire.tenant if self._has_tenants else wire.tenant or call.headers.get("a2a-tenant", "")
+        identifying = site.greet(call, named)
+        if identifying:
+            await identifying
         try:
             # The service's name gives the version, so a caller may leave the header out.
             asked = call.headers.get("a2a-version")
@@ -114,7 +103,7 @@ class Handler:
                 raise InvalidParamsError.at(error.path, error.problem) from None
             except DecodeError:
                 raise InvalidParamsError("the request is nested too deeply") from None
-        if not served.generation.has_tenants:
+        if not self._has_tenants:
             request.tenant = wire.call.headers.get("a2a-tenant", "")
         set_tenant(request, wire.tenant)
         return request

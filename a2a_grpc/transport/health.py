@@ -41,6 +41,10 @@ class Health:
             self._statuses[service] = status
         self._wake()
 
+    def forget(self, name: str) -> None:
+        self._statuses.pop(name, None)
+        self._wake()
+
     def close(self) -> None:
         """Ends every watch, which would otherwise keep its connection from closing."""
         self._closed = True

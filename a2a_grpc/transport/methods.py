@@ -1,12 +1,20 @@
 """The table of gRPC methods. Both ports look each call up in it, so what is added later is served on both."""
 
 from collections.abc import Mapping
+from functools import partial
 
+from a2a_grpc.errors import MethodNotFoundError
 from a2a_grpc.transport.handler import Handler, Site
 from a2a_grpc.transport.health import Health
 from a2a_grpc.transport.reflection import Reflection
 from a2a_grpc.transport.services import SERVED
-from a2a_grpc.transport.wire import Procedure
+from a2a_grpc.transport.wire import Procedure, Shape, Wire
+
+
+async def _refuse(site: Site, wire: Wire) -> None:
+    error = MethodNotFoundError("there is no such method")
+    site.on_unread(wire.call, error)
+    raise error
 
 
 class Methods:
@@ -14,6 +22,7 @@ class Methods:
         self.by_path: dict[str, Procedure] = {}
         """As in `/lf.a2a.v1.A2AService/SendMessage`."""
         self.health = Health(served.name for served in SERVED)
+        self.unknown = Procedure(Shape.UNARY, partial(_refuse, site))
         self._services: list[str] = []
         for served in SERVED:
             rows = served.methods.items()

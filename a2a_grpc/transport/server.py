@@ -37,11 +37,11 @@ _OPTIONS = (
 class _Router(grpc.GenericRpcHandler):
     def __init__(self, methods: Methods, port: Port) -> None:
         self._procedures = methods.by_path
+        self._unknown = methods.unknown
         self._handler_for = lru_cache(maxsize=1024)(partial(handler_for, port))
 
     def service(self, handler_call_details: Any) -> Any:
-        procedure = self._procedures.get(handler_call_details.method)
-        return procedure and self._handler_for(procedure)
+        return self._handler_for(self._procedures.get(handler_call_details.method) or self._unknown)
 
 
 class GrpcServer:

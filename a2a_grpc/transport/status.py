@@ -23,6 +23,8 @@ MAX_MESSAGE_BYTES = 1000
 MAX_STATUS_BYTES = 3000
 _MAX_INFO_BYTES = 1500
 _MAX_DETAILS = 20
+_MAX_VIOLATION_TEXT = 100
+_ANY_FRAMING = 8
 # Holds a protobuf detail that we have no schema for.
 _OPAQUE = "@bytes"
 # The 0.3 Python SDK has no ErrorInfo, but starts its message with the error's class name.
@@ -83,13 +85,31 @@ def _pack_info(info: e.Detail) -> any_pb2.Any:
     return packed
 
 
+def _drop_violations(packed: any_pb2.Any, room: int) -> None:
+    """A BadRequest that is too large keeps as many of its fields as fit."""
+    whole = error_details_pb2.BadRequest()
+    if not packed.Unpack(whole):
+        return
+    kept = error_details_pb2.BadRequest()
+    for violation in whole.field_violations:
+        kept.field_violations.add(field=violation.field, description=violation.description[:_MAX_VIOLATION_TEXT])
+        if len(packed.type_url) + kept.ByteSize() + _ANY_FRAMING > room:
+            del kept.field_violations[-1]
+            break
+    if kept.field_violations:
+        packed.Pack(kept)
+
+
 def to_status(error: e.A2AError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes], ...]]:
     code = grpc.StatusCode[error.status]
     text = _shortened(error.message)
     info, *rest = error.wire_details()
     status = status_pb2.Status(code=code.value[0], message=text, details=[_pack_info(info)])
     for packed in map(_pack, rest[:_MAX_DETAILS]):
-        if status.ByteSize() + packed.ByteSize() <= MAX_STATUS_BYTES:
+        room = MAX_STATUS_BYTES - status.ByteSize()
+        if packed.ByteSize() > room:
+            _drop_violations(packed, room)
+        if packed.ByteSize() <= room:
             status.details.append(packed)
     return code, text, ((DETAILS_KEY, status.SerializeToString()),)
 

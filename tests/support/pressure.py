@@ -47,7 +47,9 @@ async def budgeted(**limits):
     limits = Limits(**limits)
     engine = Engine(heavy, MemoryStore(), limits)
     service = Guarded(engine, limits, authenticate)
-    server = GrpcServer(Methods(Site(service=service, limits=limits, identify=service.identify)), limits)
+    server = GrpcServer(
+        Methods(Site(service=service, limits=limits, greet=lambda call, named: service.identify(call))), limits
+    )
     port = await server.start("127.0.0.1:0")
     try:
         yield SimpleNamespace(grpc=f"127.0.0.1:{port}", budget=limits.budget)

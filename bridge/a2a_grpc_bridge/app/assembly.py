@@ -88,7 +88,7 @@ class Assembly:
             handler.Site(
                 service=service,
                 limits=settings.limits,
-                identify=partial(observed.early, guarded.identify) if authenticator else None,
+                greet=greet,
                 card=publisher.card,
                 file_bytes=settings.file_bytes,
                 on_unread=observed.unread,

@@ -56,7 +56,7 @@ class Discovery:
             files=FileForm(target.file_bytes),
         )
         self._fetcher = CardFetcher(self._link.peer, self._url)
-        self._contexts = Contexts(commons_of(limits).shelf)
+        self.contexts = Contexts(commons_of(limits).shelf)
         self._last: Found | None = None
 
     async def close(self) -> None:
@@ -102,6 +102,7 @@ class Discovery:
             found = Found(read.card, last.client, last.probed, self._link, problems, read.document)
         else:
             found = Found(read.card, self._client(choice), choice.best, self._link, problems, read.document)
+        found.probe_error = choice.best.answer.error
         site = choice.best.site
         if found.confirmed and site.version and site.claimed is not found.generation:
             problems.append(f"it claims version {site.version[:20]}, but the agent speaks {found.dialect}")
@@ -113,7 +114,7 @@ class Discovery:
         files.start_over(best.answer.file_guess)
         if files.is_guess and best.forms[0].dialect.guesses_files:
             logger.info("%s", files.caveat)
-        client = FormClient(choice.forms, self._contexts, self._link.noticed, rival=best.rival, exact=is_trusted(best))
+        client = FormClient(choice.forms, self.contexts, self._link.noticed, rival=best.rival, exact=is_trusted(best))
         if best.answer.needs_context:
             client.needs_context()
         return client

@@ -43,12 +43,6 @@ class Listing:
     bridged: Bridged | None
     push: bool | None
     """Whether webhooks are offered. None leaves that to the agent."""
-    given: t.AgentCard | None = None
-    """The card, if it is fixed: a served agent's own, or the operator's for a bridged one."""
-
-    @property
-    def known_card(self) -> t.AgentCard | None:
-        return self.given
 
 
 class Publisher(s.Dispatcher):
