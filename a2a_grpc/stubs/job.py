@@ -12,9 +12,12 @@ from pathlib import Path
 
 import filelock
 import jinja2
+from google.protobuf.message import Message
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc.limits import Limits
+from a2a_grpc.skills import proto_file, samples
+from a2a_grpc.skills.contract import Contract
 from a2a_grpc.stubs.error_rows import ERROR_ROWS
 
 HERE = Path(__file__).parent
@@ -52,6 +55,8 @@ class Job:
     cache: Path
     say: Callable[[str], None]
     versions: Mapping[str, str]
+    service: Contract | None = None
+    """The agent's typed service, if a card gave one."""
     blank: set[Path] = field(default_factory=set)
     """The files whose template came out blank."""
 
@@ -65,10 +70,21 @@ class Job:
         write(self.work / "proto" / (name or self.protocol.file), text or self.source())
         return self.work / "proto"
 
+    def stage_service(self, options: Mapping[str, str | bool] | None = None) -> Path:
+        """Makes a folder that holds just the typed service's proto, with these file options."""
+        assert self.service
+        write(self.work / "service" / self.service.file_name, proto_file.text(self.service, options=options or {}))
+        return self.work / "service"
+
+    @property
+    def sample(self) -> Message | None:
+        """A valid input for the first skill."""
+        return samples.sample(self.service, self.service.methods[0]) if self.service else None
+
     def source(self) -> str:
         return (PROTO / self.protocol.file).read_text("utf-8")
 
-    def render(self, folder: str, into: Path, **more: object) -> None:
+    def render(self, folder: str, into: Path, /, **more: object) -> None:
         """Fills in a folder of templates, the names of its files included. One that comes out blank is left out."""
         environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(TEMPLATES),
@@ -84,6 +100,8 @@ class Job:
             "versions": self.versions,
             "max_message_size": Limits().max_message_size,
             "errors": ERROR_ROWS,
+            "service": self.service,
+            "sample": self.sample,
             **more,
         }
         root = TEMPLATES / folder

@@ -1,12 +1,18 @@
 """`a2a-grpc stubs`."""
 
+from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from a2a_grpc.errors import SetupError
+from a2a_grpc_bridge.cli.calling.options import Options
+from a2a_grpc_bridge.observe.logs import harmless
+
+# The flags of the calling commands, with their variables and their help.
+_CALLING = {field.name: get_args(field.type)[1] for field in fields(Options)}
 
 
 class Language(StrEnum):
@@ -46,13 +52,52 @@ def stubs(
         Path | None,
         typer.Option(metavar="DIR", help="Where generators are installed.", show_default="the user's cache"),
     ] = None,
+    agent_card: Annotated[
+        str | None,
+        typer.Option(
+            "--agent-card", "-a", metavar="REF", help="Add the typed service of the agent with this URL or card file."
+        ),
+    ] = None,
+    *,
+    svc_param: Annotated[list[str] | None, _CALLING["svc_param"]] = None,
+    follow: Annotated[bool, _CALLING["follow"]] = False,
+    bearer: Annotated[str | None, _CALLING["bearer"]] = None,
+    api_key: Annotated[str | None, _CALLING["api_key"]] = None,
+    ca: Annotated[Path | None, _CALLING["ca"]] = None,
+    cert: Annotated[Path | None, _CALLING["cert"]] = None,
+    key: Annotated[Path | None, _CALLING["key"]] = None,
+    trusted_key: Annotated[list[Path] | None, _CALLING["trusted_key"]] = None,
+    insecure: Annotated[bool, _CALLING["insecure"]] = False,
+    config: Annotated[Path | None, _CALLING["config"]] = None,
 ) -> None:
-    """Write a small project that calls an agent over gRPC: stubs, a manifest and an example."""
+    """Write a small project that calls an agent over gRPC: stubs, a client, a manifest and an example."""
     try:
         from a2a_grpc.stubs.languages import LANGUAGES
-        from a2a_grpc.stubs.project import generate
+        from a2a_grpc.stubs.project import generate, typed_service
     except ModuleNotFoundError as error:
         raise SetupError(f"stub generation needs {error.name}: pip install 'a2a-grpc[stubs]'") from error
+
+    service = None
+    if agent_card is not None:
+        from a2a_grpc_bridge.cli.stubs_card import find_card
+
+        if protocol is not Protocol.V1:
+            raise SetupError(
+                "--agent-card needs --protocol 1.0, which the bridge serves for an agent of any generation"
+            )
+        options = Options(
+            agent_card=agent_card,
+            svc_param=svc_param,
+            follow=follow,
+            bearer=bearer,
+            api_key=api_key,
+            ca=ca,
+            cert=cert,
+            key=key,
+            trusted_key=trusted_key,
+            insecure=insecure,
+        )
+        service = typed_service(language, find_card(options), _say)
 
     out = out.expanduser()  # Shells leave the tilde in --out=~/agent.
     count = generate(
@@ -60,20 +105,30 @@ def stubs(
         out,
         package=package,
         protocol=protocol,
+        service=service,
         stubs_only=stubs_only,
         force=force,
         cache=cache and cache.expanduser(),
-        say=lambda line: typer.echo(line, err=True),
+        say=_say,
     )
     typer.echo(f"Wrote {count} files to {out}")
     chosen = LANGUAGES[language]
-    if not stubs_only:
-        _print_list("Next, in that folder:", chosen.commands)
-    elif chosen.dependencies:
+    if service:
+        typer.echo(f"{service.full_name} has {', '.join(method.name for method in service.methods)}")
+    if stubs_only:
         _print_list("Your project needs:", chosen.dependencies)
+    elif service and chosen.skill_command:
+        _print_list("Next, in that folder:", (*chosen.commands, chosen.skill_command))
+    else:
+        _print_list("Next, in that folder:", chosen.commands)
+
+
+def _say(line: str) -> None:
+    typer.echo(harmless(line), err=True)
 
 
 def _print_list(heading: str, lines: tuple[str, ...]) -> None:
-    typer.echo(heading)
+    if lines:
+        typer.echo(heading)
     for line in lines:
         typer.echo(f"  {line}")
