@@ -1,9 +1,17 @@
-from tests.stubs.support import PATIENT, check_example, follow, stubs
+import os
+
+import pytest
+
+from a2a_grpc.stubs.languages.java import VERSIONS
+from tests.stubs.scenario import ClientScenario
+from tests.stubs.support import PATIENT, check_example, follow, run, stubs
 from tests.support.processes import need
 
 pytestmark = PATIENT
 # Short runs spend less time without the optimising compiler.
-QUICK = {"MAVEN_OPTS": "-XX:TieredStopAtLevel=1"}
+JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+QUICK = {"MAVEN_OPTS": " ".join(JVM)}
+LIST_JARS = f"org.apache.maven.plugins:maven-dependency-plugin:{VERSIONS['maven_dependency_plugin']}:build-classpath"
 
 
 def setup_module():
@@ -11,10 +19,33 @@ def setup_module():
     need("mvn")
 
 
-def test_the_example_streams_a_task_and_reads_a_typed_error(tmp_path, demo_server, one_port_server):
-    commands = stubs("java", tmp_path, **QUICK)
-    for server in (demo_server, one_port_server):
-        check_example(follow(commands, tmp_path, server.grpc, **QUICK))
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("java")
+    return stubs("java", folder, **QUICK), folder
+
+
+@pytest.fixture(scope="module")
+def java(project):
+    """The command that runs a class of the built project."""
+    _, folder = project
+    run("mvn", "--quiet", "compile", LIST_JARS, "-Dmdep.outputFile=jars", cwd=folder, **QUICK)
+    path = f"{folder}/target/classes{os.pathsep}{(folder / 'jars').read_text()}"
+    return ["java", *JVM, "-classpath", path]
+
+
+@pytest.fixture(scope="module")
+def example(java):
+    return lambda *arguments: [*java, "lf.a2a.v1.example.Example", *arguments]
+
+
+class TestClient(ClientScenario):
+    pass
+
+
+def test_the_example_streams_a_task_and_reads_a_typed_error(project, example, demo_server, one_port_server):
+    check_example(follow(*project, demo_server.grpc, **QUICK))
+    check_example(run(*example(one_port_server.url)))
 
 
 def test_a_project_moves_to_03_in_its_own_package_and_leaves_no_stale_class(tmp_path, demo_server):

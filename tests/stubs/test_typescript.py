@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.stubs.scenario import ClientScenario
 from tests.stubs.support import (
     CHUNKS,
     HERE,
@@ -43,6 +44,15 @@ def project(tmp_path_factory):
     *setup, example = stubs("typescript", folder)
     follow(setup, folder, "")
     return [example], folder
+
+
+@pytest.fixture(scope="module")
+def example(project):
+    return lambda *arguments: ["node", project[1] / "dist/example.js", *arguments]
+
+
+class TestClient(ClientScenario):
+    pass
 
 
 def test_the_example_runs_on_either_port_and_through_the_bridge_to_a_03_agent(

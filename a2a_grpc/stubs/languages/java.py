@@ -11,7 +11,9 @@ from a2a_grpc.stubs.language import DOTTED, Language, Naming
 # The generators, and the runtimes that their output needs. The tests build the project with these.
 VERSIONS = {
     "java_grpc": "1.85.1",
-    "java_protobuf": "4.36.2",
+    # The one that grpc-protobuf brings. Generated code runs on a newer protobuf-java, and never on an older one.
+    "java_protobuf": "3.25.9",
+    "gson": "2.14.0",
     "maven_dependency_plugin": "3.11.0",
 }
 
@@ -66,4 +68,8 @@ LANGUAGE = Language(
         "java",
     ),
     toolchain={"java": "JDK 17 or newer from https://adoptium.net", "mvn": "Maven from https://maven.apache.org"},
+    dependencies=tuple(
+        f"io.grpc:{artifact}:{VERSIONS['java_grpc']}"
+        for artifact in ("grpc-protobuf", "grpc-stub", "grpc-netty-shaded")
+    ),
 )

@@ -30,7 +30,14 @@ LANGUAGE = Language(
         "abstract as async await become box break const continue crate do dyn else enum extern false "
         "final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self "
         "static struct super trait true try type typeof unsafe unsized use virtual where while yield",
-        "core prost prost_types std tokio tonic tonic_prost tonic_types uuid",
+        "core http_body_util hyper_rustls hyper_util prost prost_types rustls rustls_native_certs serde_json setup "
+        "std tokio tonic tonic_prost tonic_types uuid",
     ),
     toolchain={"cargo": "Rust 1.88 or newer from https://rustup.rs"},
+    dependencies=(
+        f'prost = "{VERSIONS["prost"]}"',
+        f'prost-types = "{VERSIONS["prost"]}"',
+        f'tonic = {{ version = "{VERSIONS["tonic"]}", default-features = false, features = ["channel", "codegen"] }}',
+        f'tonic-prost = "{VERSIONS["tonic"]}"',
+    ),
 )

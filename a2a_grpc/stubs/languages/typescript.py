@@ -18,9 +18,10 @@ def generate(job: Job) -> None:
     pin = f"@bufbuild/protoc-gen-es@{VERSIONS['protobuf_es']}"
     home = job.generator([pin], lambda home: job.run("npm", "install", "--prefix", home, pin, cwd=home))
     protos = job.stage()
-    job.render("error-info", protos)
+    job.render("error-details", protos)
     plugin = home / "node_modules/@bufbuild/protoc-gen-es/bin/protoc-gen-es"
     job.generate(protos, "src/gen", ["target=ts", "import_extension=js"], ["node", plugin])
+    job.render("typescript-stubs", job.project)
 
 
 LANGUAGE = Language(
@@ -29,4 +30,9 @@ LANGUAGE = Language(
     versions=VERSIONS,
     naming=Naming("a2a-stubs", r"(@[a-z0-9][a-z0-9._-]*/)?[a-z0-9][a-z0-9._-]*", "@acme/a2a"),
     toolchain={"node": _NODE, "npm": _NODE},
+    dependencies=(
+        f"@bufbuild/protobuf@{VERSIONS['protobuf_es']}",
+        f"@connectrpc/connect@{VERSIONS['connect_es']}",
+        f"@connectrpc/connect-node@{VERSIONS['connect_es']}",
+    ),
 )
