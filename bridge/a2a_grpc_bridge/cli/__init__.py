@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from a2a_grpc.errors import A2AError, SetupError
-from a2a_grpc_bridge.cli import probe, servers, stubs
+from a2a_grpc_bridge.cli import agents, probe, servers, stubs
 from a2a_grpc_bridge.cli.calling import commands
 from a2a_grpc_bridge.cli.help import Command, Group
 from a2a_grpc_bridge.observe.logs import harmless
@@ -19,7 +19,7 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (servers.serve, servers.bridge, probe.probe, stubs.stubs):
+for command in (servers.serve, servers.bridge, probe.probe, agents.agents, stubs.stubs):
     app.command(cls=Command)(command)
 commands.add_to(app)
 

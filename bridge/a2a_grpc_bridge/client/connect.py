@@ -4,7 +4,6 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
-from inspect import isawaitable
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -14,6 +13,7 @@ from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
 from a2a_grpc.skills.calling import label_answer
 from a2a_grpc.task.states import FINISHED, STOPPED, State
+from a2a_grpc_bridge.client.credentials import joined
 from a2a_grpc_bridge.client.progress import Progress
 from a2a_grpc_bridge.client.requests import Sending, headers_of, list_request, lowered, make_request
 from a2a_grpc_bridge.client.results import Result, Update
@@ -266,12 +266,7 @@ async def connect(
         verify = TrustedKeys(Path(path).expanduser() for path in _many(trusted_keys)).verify
     prefer = transport_names(_many(transports))
     target = Target(url=url.strip(), follow=follow, prefer=prefer, tls=tls, grpc_tls=grpc_tls, verify=verify)
-
-    async def all_headers() -> Mapping[str, str]:
-        fresh = credentials() if credentials else {}
-        return {**(headers or {}), **(await fresh if isawaitable(fresh) else fresh)}
-
     limits = Limits(max_message_size=max_message_size)
     options = {"tenant": tenant, "extensions": _many(extensions), "timeout": timeout, "reconnect": reconnect}
-    async with open_client(target, all_headers, limits, **options) as client:
+    async with open_client(target, joined(headers or {}, credentials), limits, **options) as client:
         yield client

@@ -43,7 +43,7 @@ def parse_json(data: bytes, what: str) -> Any:
 
 def _data_part(value: str, limit: int) -> t.Part:
     """From JSON that is written out, or from the file that `value` names."""
-    if value.lstrip().startswith(("{", "[")) and not os.path.exists(value):
+    if value.lstrip().startswith(("{", "[", '"')) and not os.path.exists(value):
         source = "--data"
         text = value.encode(errors="surrogateescape")
     else:

@@ -1,0 +1,27 @@
+"""Joins a connection's fixed headers and its credentials."""
+
+from collections.abc import Awaitable, Mapping
+from inspect import isawaitable
+
+from a2a_grpc_bridge.remote.credentials import Credentials, Renewable
+
+
+def joined(headers: Mapping[str, str], credentials: Credentials | None) -> Credentials:
+    async def all_headers() -> Mapping[str, str]:
+        fresh = credentials() if credentials else {}
+        if isawaitable(fresh):
+            fresh = await fresh
+        return {**headers, **fresh}
+
+    return _Renewing(all_headers, credentials) if isinstance(credentials, Renewable) else all_headers
+
+
+class _Renewing:
+    """Keeps the credentials' way to drop a token that the agent has refused."""
+
+    def __init__(self, all_headers: Credentials, credentials: Renewable) -> None:
+        self._all_headers = all_headers
+        self.drop = credentials.drop
+
+    def __call__(self) -> Mapping[str, str] | Awaitable[Mapping[str, str]]:
+        return self._all_headers()
