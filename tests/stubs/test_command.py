@@ -71,7 +71,8 @@ def test_the_exported_buf_template_generates_the_chosen_version(tmp_path, protoc
 
 
 def test_stubs_only_leaves_out_the_rest(tmp_path):
-    assert stubs("proto", tmp_path, "--stubs-only") == []
+    (needed,) = stubs("proto", tmp_path, "--stubs-only")
+    assert "well-known types" in needed
     assert contents(tmp_path).keys() == {*PROTOS, *ERROR_PROTOS, ".a2a-grpc-stubs"}
 
 
