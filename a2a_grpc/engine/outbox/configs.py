@@ -39,9 +39,13 @@ class Outbox:
         """For a config that came in a send, at `field`. The turn's first write registers it."""
         # Clients attach the same config to every send, which must not add a webhook for each turn.
         webhook = await self._check(key, config, call, field, digest(key[1], config.url))
-        if sum(other.id != webhook.id for other in await self._store.webhooks(key)) >= MAX_WEBHOOKS:
-            raise _too_many()
+        await self.check_room(webhook)
         return webhook
+
+    async def check_room(self, webhook: Webhook) -> None:
+        """A write that would pass the limit all the same loses as a conflict, and its send is then checked again."""
+        if sum(other.id != webhook.id for other in await self._store.webhooks(webhook.key)) >= MAX_WEBHOOKS:
+            raise _too_many()
 
     async def create(self, key: Key, config: PushConfig, call: Call) -> PushConfig:
         version = await self._logs.version(key)

@@ -29,7 +29,7 @@ _Name = tuple[Key, str]
 
 
 class Dispatcher:
-    """One loop does all the claiming, resting and waking, so that its counts of what waits cannot race."""
+    """One loop does all the claiming, resting and waking, so that what it knows of who waits cannot race."""
 
     def __init__(self, logs: Logs, notifier: Notifier, budget: Budget) -> None:
         self._logs = logs
@@ -83,7 +83,7 @@ class Dispatcher:
             if delay < _TIMED_UP_TO:
                 asyncio.get_running_loop().call_later(delay + _TIMER_SLACK, self.look_and_wake)
             if lane:
-                lane.waiting += 1
+                lane.has_waiters = True
                 self._changed(lane)
         parked = [task_id for ((_, task_id), _), pause in pauses.items() if pause.rest.parked]
         if parked:
@@ -152,7 +152,7 @@ class Dispatcher:
 
     def _changed(self, lane: Lane) -> None:
         self._lanes.remember(lane)
-        if lane.waiting:
+        if lane.has_waiters:
             self._may_have_room.add(lane)
             self.look()
 
@@ -160,13 +160,12 @@ class Dispatcher:
         for lane in list(self._may_have_room):
             self._may_have_room.remove(lane)
             now = time.time()
-            wanted = min(lane.room(now), lane.waiting)
-            if wanted > 0:
-                woken = await self._store.wake_lane(lane.name, wanted)
-                lane.waiting = lane.waiting - woken if woken == wanted else 0
+            room = lane.room(now)
+            if room > 0:
+                lane.has_waiters = await self._store.wake_lane(lane.name, room) == room
                 self._changed(lane)
                 self.look()
-            elif lane.waiting and now < lane.opens_at:
+            elif now < lane.opens_at:
                 self._set_timer(lane, lane.opens_at - now)
 
     def _set_timer(self, lane: Lane, delay: float) -> None:

@@ -27,8 +27,8 @@ class Lane:
     def __init__(self, name: str) -> None:
         self.name = name
         self.senders = 0
-        self.waiting = 0
-        """At most so many webhooks rest in the store until there is room here."""
+        self.has_waiters = False
+        """Webhooks may rest in the store until there is room here. Replicas wake each other's, so none can count."""
         self.opens_at = 0.0
         """Until then it has no room, whatever its senders do."""
 
@@ -37,7 +37,7 @@ class Lane:
 
     @property
     def has_memories(self) -> bool:
-        return self.waiting > 0
+        return self.has_waiters
 
 
 class Receiver(Lane):
@@ -63,7 +63,7 @@ class Receiver(Lane):
 
     @property
     def has_memories(self) -> bool:
-        return self.waiting > 0 or self._failures > 0 or self._quiet_until > 0
+        return self.has_waiters or self._failures > 0 or self._quiet_until > 0
 
     def halts(self, webhook: Webhook, now: float) -> bool:
         """A host that refuses some addresses may well take one that has not failed."""

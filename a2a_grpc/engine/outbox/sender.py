@@ -80,7 +80,7 @@ class Sender:
                 await asyncio.sleep(min(self._breather, _LONGEST_BREATHER))
                 self._breather = 0
             for lane in self._lanes:
-                if lane.waiting and not self._probing and time.monotonic() > turn_ends:
+                if lane.has_waiters and not self._probing and time.monotonic() > turn_ends:
                     return resting.behind_others(self._as_it_stands(), lane, time.time())
 
     async def _send_page(self) -> bool:
@@ -178,7 +178,7 @@ class Sender:
         receiver = self._receiver
         delay = max(retries.delay(resting.failing_for(webhook, now)), attempt.retry_after)
         receiver.failed(webhook, attempt, now, delay)
-        if receiver.waiting and receiver.is_down(now):
+        if receiver.has_waiters and receiver.is_down(now):
             # The next probe is another's, in case the fault is with this address alone.
             return resting.until_receiver_is_back(webhook, retries, now, receiver)
         return resting.after_failure(webhook, retries, now, delay)

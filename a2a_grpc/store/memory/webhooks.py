@@ -4,6 +4,7 @@ import heapq
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
+from a2a_grpc.limits import MAX_WEBHOOKS
 from a2a_grpc.store.base import NEVER, Key, Rest, Webhook
 
 _Name = tuple[Key, str]
@@ -21,6 +22,9 @@ class MemoryWebhooks:
         self._alarms: list[tuple[int, _Name]] = []
         """A heap. An entry whose webhook was woken sooner is passed over."""
         self._lanes: dict[str, OrderedDict[_Name, None]] = {}
+
+    def _fits(self, webhook: Webhook) -> bool:
+        return len(self._webhooks.get(webhook.key, {}).keys() - {webhook.id}) < MAX_WEBHOOKS
 
     def _put(self, webhook: Webhook) -> int:
         """Returns by how many bytes the task has grown."""

@@ -8,7 +8,7 @@ import asyncio
 from typing import Any
 
 from a2a_grpc.limits import MAX_WEBHOOKS
-from a2a_grpc.store.base import Key, Rest, Webhook
+from a2a_grpc.store.base import NEVER, Key, Rest, Webhook
 from a2a_grpc.store.postgres.link import Link, token
 from a2a_grpc.store.postgres.schema import LIVE, hashed
 
@@ -18,6 +18,11 @@ REPLACE_WEBHOOK = """
 ON CONFLICT (task, id) DO UPDATE SET generation = excluded.generation, config = excluded.config,
     caller = excluded.caller, failing_since = 0, due = 0, waits_for = NULL, parked = 0
 """
+WEBHOOK_FITS = f"""
+webhooks_added = (SELECT webhooks_added FROM a2a_tasks WHERE key = w.key)
+AND (SELECT count(*) FROM a2a_webhooks WHERE task = w.key AND id != w.webhook) < {MAX_WEBHOOKS}
+"""
+"""Tested on a task's locked row, for a write `w`. The subqueries see the task as it was when the statement began."""
 _CONNECTIONS = 4
 """Senders leave the rest of the pool to calls."""
 _READY = f"{OWED} AND due = 0"
@@ -69,6 +74,7 @@ ON CONFLICT (task, id) DO UPDATE SET sender = NULL, (delivered, failing_since, d
     UNION ALL SELECT w.delivered, w.failing_since, w.due, w.waits_for, w.parked WHERE w.config != excluded.config)
 """
 # Tasks are locked before their webhooks, and in order, as a write locks them.
+# It tells of all that it chose, even if another replica was first to wake them: fewer would mean that none is left.
 _WAKE = """
 WITH chosen AS (
     SELECT ctid AS place, task FROM a2a_webhooks WHERE {} ORDER BY due LIMIT $2
@@ -76,10 +82,15 @@ WITH chosen AS (
     UPDATE a2a_tasks SET changes = changes + 1 WHERE key = ANY(array(
         SELECT key FROM a2a_tasks WHERE key = ANY(array(SELECT task FROM chosen)) ORDER BY key FOR NO KEY UPDATE))
     RETURNING key
+), woken AS (
+    UPDATE a2a_webhooks SET due = 0, waits_for = NULL
+    WHERE ctid = ANY(array(SELECT place FROM chosen WHERE (SELECT count(*) FROM counted) > 0))
 )
-UPDATE a2a_webhooks SET due = 0, waits_for = NULL
-WHERE ctid = ANY(array(SELECT place FROM chosen WHERE (SELECT count(*) FROM counted) > 0)) RETURNING 1
+SELECT count(*) FROM chosen
 """
+_REPLICAS = "SELECT id FROM a2a_replicas WHERE expires > clock_timestamp()"
+_ORPHANS_WOKEN = 20_000
+"""When a replica goes. Any more are woken when they are due."""
 
 
 def _read(key: Key, id: bytes, *fields: Any) -> Webhook:
@@ -97,6 +108,7 @@ class PostgresWebhooks:
         self._link = link
         self._claim = token()
         self._senders = asyncio.Semaphore(_CONNECTIONS)
+        self._replicas: set[int] = set()
 
     async def _fetch_for_sender(self, sql: str, *values: object) -> list[Any]:
         async with self._senders:
@@ -135,7 +147,19 @@ class PostgresWebhooks:
         await self._link.fetch(_REST, self._link.id, *zip(*rows, strict=True))
 
     async def wake_webhooks(self, until: int, limit: int) -> int:
-        return len(await self._link.fetch(_WAKE.format("due > 0 AND due <= $1"), until, limit))
+        await self._wake_lanes_of_the_dead()
+        return await self._wake("due > 0 AND due <= $1", until, limit)
+
+    async def _wake_lanes_of_the_dead(self) -> None:
+        """Only the replica that put a webhook in a lane knows to wake it, and the store does not say which that was."""
+        living = {id for (id,) in await self._link.fetch(_REPLICAS)}
+        if self._replicas - living:
+            await self._wake("waits_for IS NOT NULL AND due < $1", NEVER, _ORPHANS_WOKEN)
+        self._replicas = living
 
     async def wake_lane(self, lane: str, limit: int) -> int:
-        return len(await self._link.fetch(_WAKE.format("waits_for = $1"), lane, limit))
+        return await self._wake("waits_for = $1", lane, limit)
+
+    async def _wake(self, condition: str, value: object, limit: int) -> int:
+        [(chosen,)] = await self._link.fetch(_WAKE.format(condition), value, limit)
+        return int(chosen)

@@ -40,6 +40,11 @@ def _read(row: Any) -> Webhook:
     return Webhook((owner, task_id), *fields)
 
 
+def fits(db: Db, webhook: Webhook) -> bool:
+    others = f"SELECT count(*) FROM webhooks WHERE task = {_TASK} AND id != ?"
+    return bool(db.execute(others, (*webhook.key, webhook.id)).fetchone()[0] < MAX_WEBHOOKS)
+
+
 def put(db: Db, webhook: Webhook) -> None:
     db.execute(_PUT, (*webhook.key, webhook.id, webhook.generation, webhook.config, webhook.delivered, webhook.caller))
 
@@ -52,8 +57,7 @@ class SqliteWebhooks:
 
     async def put_webhook(self, webhook: Webhook) -> bool:
         def job(db: Db) -> bool:
-            others = f"SELECT count(*) FROM webhooks WHERE task = {_TASK} AND id != ?"
-            if db.execute(others, (*webhook.key, webhook.id)).fetchone()[0] >= MAX_WEBHOOKS:
+            if not fits(db, webhook):
                 return False
             put(db, webhook)
             return True
