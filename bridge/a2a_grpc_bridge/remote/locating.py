@@ -10,6 +10,7 @@ from contextlib import suppress
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.service import Call
+from a2a_grpc.skills.extensions import HINTS_URI, SCHEMAS_URI
 from a2a_grpc_bridge.remote.credentials import HeaderRules, OwnRefusedError
 from a2a_grpc_bridge.remote.discovery import Discovery, Found
 from a2a_grpc_bridge.remote.finding.probing import Standing
@@ -156,9 +157,22 @@ class Locator:
     async def card(self) -> t.AgentCard:
         """What anyone may see. Of a card that needs credentials, that is only how to present them."""
         found = self.found or await self.find()
-        if self._public_card is None:
-            return t.AgentCard(**{name: getattr(found.card, name) for name in _SHOWN_OF_A_PRIVATE_CARD})
-        return self._public_card
+        if self._public_card is not None:
+            return self._public_card
+        shown = t.AgentCard(**{name: getattr(found.card, name) for name in _SHOWN_OF_A_PRIVATE_CARD})
+        for extension in shown.capabilities.extensions:
+            if extension.uri in (SCHEMAS_URI, HINTS_URI):
+                extension.ClearField("params")  # They describe its skills.
+        return shown
+
+    async def check_reader(self, call: Call) -> None:
+        """Raises unless the card is public, or the agent shows it to this caller."""
+        if self._public_card is not None:
+            return
+        credentials = self._headers.callers(call)
+        if not credentials:
+            raise e.UnauthenticatedError("the agent shows its card only to callers with credentials")
+        await self._look(credentials | await self._headers.own())
 
     def stop(self) -> None:
         if self._finding:
