@@ -7,6 +7,7 @@ to hold, so items are counted. The count steps over files and texts without look
 import math
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from google.protobuf.message import Message
 
@@ -22,6 +23,8 @@ _VARINT = 0
 _FIXED64 = 1
 _SIZED = 2
 _FIXED32 = 5
+# The bytes of a number that are not its last.
+_CONTINUING = bytes(range(0x80, 0x100))
 # Protobuf's own parser stops sooner.
 _MAX_DEPTH = 110
 # What takes most memory inside a Struct begins with one of these tags, in its short or its padded form.
@@ -39,23 +42,42 @@ class _Shape:
     inner: dict[int, "_Shape"] = field(default_factory=dict)
     parts: int = 0
     """The field that lists parts, if there is one."""
+    packed: dict[int, bool] = field(default_factory=dict)
+    """The lists of numbers, which only typed services have, and whether each is of doubles."""
 
 
-_shapes: dict[Any, _Shape] = {}
+# A typed service's classes come and go with its card.
+_shapes: WeakKeyDictionary[type[Message], _Shape] = WeakKeyDictionary()
 
 
-def _shape_of(descriptor: Any) -> _Shape:
-    if descriptor not in _shapes:
-        shape = _Shape(descriptor.full_name in _JSON_TYPES)
-        _shapes[descriptor] = shape  # Before its fields, since types can hold themselves.
+def _shape_of(kind: type[Message]) -> _Shape:
+    shape = _shapes.get(kind)
+    if shape is None:
+        shape = _build_shape(kind.DESCRIPTOR)
+        _shapes[kind] = shape
+    return shape
+
+
+def _build_shape(root: Any) -> _Shape:
+    """Without recursion, since types can hold themselves, and a card's may hold each other in a long chain."""
+    descriptors = [root]
+    shapes = {root: _Shape(root.full_name in _JSON_TYPES)}
+    for descriptor in descriptors:
+        shape = shapes[descriptor]
         for index, member in enumerate(descriptor.fields):
-            if member.message_type:
-                shape.inner[member.number] = _shape_of(member.message_type)
+            inner = member.message_type
+            if inner and inner not in shapes:
+                descriptors.append(inner)
+                shapes[inner] = _Shape(inner.full_name in _JSON_TYPES)
+            if inner:
+                shape.inner[member.number] = shapes[inner]
             if not is_repeated(member):
                 shape.single[member.number] = 1 << index
-            elif member.message_type and member.message_type.name == "Part":
+            elif inner and inner.full_name.endswith("a2a.v1.Part"):
                 shape.parts = member.number
-    return _shapes[descriptor]
+            elif not inner and member.type not in (member.TYPE_STRING, member.TYPE_BYTES):
+                shape.packed[member.number] = member.type == member.TYPE_DOUBLE
+    return shapes[root]
 
 
 class _TooMany(Exception):
@@ -89,7 +111,7 @@ class _Count:
         self.items = 0
 
     def of(self, kind: type[Message]) -> int:
-        self._enter(_shape_of(kind.DESCRIPTOR), 0, len(self._data), 0)
+        self._enter(_shape_of(kind), 0, len(self._data), 0)
         return self.items
 
     def _walk(self, shape: _Shape, at: int, end: int, depth: int) -> None:
@@ -121,6 +143,8 @@ class _Count:
                     size, at = _varint(data, at - 1)
                 if 0 < size <= end - at and number in shape.inner and depth < _MAX_DEPTH:
                     self._enter(shape.inner[number], at, at + size, depth + 1)
+                elif number in shape.packed:
+                    self._count_packed(data[at : at + size], shape.packed[number])
                 at += size
             elif wire_type == _FIXED64:
                 at += 8
@@ -129,6 +153,11 @@ class _Count:
             elif wire_type == _FIXED32:
                 at += 4
             # What is left marks a group. Its fields are counted as if they stood here, which errs on the high side.
+
+    def _count_packed(self, numbers: bytes, are_doubles: bool) -> None:
+        self.items += len(numbers) // 8 if are_doubles else len(numbers.translate(None, _CONTINUING))
+        if self.items > self._most:
+            raise _TooMany
 
     def _enter(self, shape: _Shape, start: int, end: int, depth: int) -> None:
         if self._exact or not shape.is_json:

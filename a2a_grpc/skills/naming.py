@@ -103,7 +103,7 @@ def comment(text: str) -> str:
     lines = []
     for line in text[:MAX_COMMENT].splitlines():
         printable = "".join(letter if letter.isprintable() else " " for letter in line)
-        lines.append(printable.strip())  # Rust would run what is indented.
+        lines.append(" ".join(printable.split()))  # Rust would run what is indented, also in a list.
     text = "\n".join(lines).strip()
     text = text.replace("\\", "\\\\").replace("*/", "* /").replace("/*", "/ *")
     text = re.sub(r'"{3,}|`{3,}|~{3,}', "'''", text)

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -17,7 +17,7 @@ from a2a_grpc.errors import A2AError, UnavailableError
 from a2a_grpc.guard import account_of
 from a2a_grpc.transport.arrivals import Arrivals
 from a2a_grpc.transport.status import to_status
-from a2a_grpc.transport.wire import BINARY, Procedure, Shape, SizeLimit
+from a2a_grpc.transport.wire import BINARY, Procedure, Shape, SizeLimit, Wire
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -56,7 +56,7 @@ def _call_of(context: Context, secure: bool) -> s.Call:
 
 
 class GrpcioWire:
-    __slots__ = ("_context", "_port", "call", "codec", "tenant")
+    __slots__ = ("_context", "_holds", "_port", "call", "codec", "tenant")
 
     def __init__(self, port: Port, context: Context) -> None:
         self.call = _call_of(context, port.secure)
@@ -64,6 +64,7 @@ class GrpcioWire:
         self.tenant = ""
         self._port = port
         self._context = context
+        self._holds: dict[Stage, Hold] = {}
 
     async def request(self, limit: SizeLimit, timed: bool = True) -> bytes | None:
         data = await self._port.arrivals.read(self._context, account_of(self.call), timed)
@@ -75,15 +76,21 @@ class GrpcioWire:
     async def next_request(self, limit: SizeLimit) -> bytes | None:
         return await self.request(limit, timed=False)
 
-    async def announce(self, name: str, value: str) -> None:
-        await self._context.send_initial_metadata(((name, value),))
+    def settle(self, shape: Shape) -> None:
+        """On gRPC's wire they are the same."""
+
+    async def announce(self, headers: Mapping[str, str]) -> None:
+        await self._context.send_initial_metadata(tuple(headers.items()))
 
     def write(self, data: bytes) -> Awaitable[None]:
         return self._context.write(data)
 
     def hold(self, stage: Stage) -> Hold:
         """gRPC sends the reply in the handler's own task, so that task ends when the reader has taken all of it."""
+        if stage in self._holds:
+            return self._holds[stage]
         hold = self._port.budget.hold(account_of(self.call), stage)
+        self._holds[stage] = hold
         task = asyncio.current_task()
         assert task
         task.add_done_callback(lambda _: hold.release())
@@ -93,10 +100,18 @@ class GrpcioWire:
 def handler_for(port: Port, procedure: Procedure) -> Any:
     # Declared as client-streaming, which is the same on the wire. Then the handler runs before the
     # request has arrived, and can refuse a stranger or a slow sender.
+    if procedure.shape is Shape.UNSETTLED:
+        procedure = Procedure(Shape.STREAM, partial(_as_stream, procedure))
     handle = partial(_handle, port, procedure)
     if procedure.shape is Shape.UNARY:
         return grpc.stream_unary_rpc_method_handler(handle)
     return grpc.stream_stream_rpc_method_handler(handle)
+
+
+async def _as_stream(procedure: Procedure, wire: Wire) -> None:
+    reply = await procedure.run(wire)
+    if reply is not None:
+        await wire.write(reply)
 
 
 def _unlink(error: BaseException) -> None:

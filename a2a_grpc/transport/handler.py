@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -49,6 +49,24 @@ def set_tenant(request: Any, in_path: str) -> None:
         request.tenant = in_path
 
 
+async def read_request(wire: Wire, kind: type[Message], limits: Limits) -> bytes:
+    """A call's one request, once the budget has room for what it will weigh."""
+    data = await wire.request(_size_limit(limits.max_message_size))
+    if data is None:
+        raise InvalidParamsError("the call carried no request")
+    weight = wire.codec.weigh(data, kind, limits)
+    if weight >= SMALL:
+        hold = wire.hold(Stage.REQUEST)  # It may cover the bytes already, if the listener saw them arrive.
+        if weight > hold.size:
+            await hold.reserve(weight - hold.size, in_memory=max(len(data) - hold.size, 0))
+    return data
+
+
+@cache
+def _size_limit(size: int) -> SizeLimit:
+    return SizeLimit("max_message_size", size)
+
+
 class Handler:
     """One operation of one generation."""
 
@@ -59,7 +77,6 @@ class Handler:
         self._method = served.methods[operation]
         self._version = served.generation.version
         self._has_tenants = served.generation.has_tenants
-        self._size_limit = SizeLimit("max_message_size", site.limits.max_message_size)
 
     def procedure(self) -> Procedure:
         if self._operation.streaming:
@@ -80,15 +97,7 @@ class Handler:
             asked = call.headers.get("a2a-version")
             if asked and asked != self._version:
                 s.check_version(asked, self._version)
-            data = await wire.request(self._size_limit)
-            if data is None:
-                raise InvalidParamsError("the call carried no request")
-            weight = wire.codec.weigh(data, self._method.request, site.limits)
-            if weight >= SMALL:
-                hold = wire.hold(Stage.REQUEST)  # It may cover the bytes already, if the listener saw them arrive.
-                if weight > hold.size:
-                    await hold.reserve(weight - hold.size, in_memory=max(len(data) - hold.size, 0))
-            return self._decode(data, wire)
+            return self._decode(await read_request(wire, self._method.request, site.limits), wire)
         except A2AError as error:
             site.on_unread(call, error)
             raise
@@ -117,7 +126,7 @@ class Handler:
         return wire.codec.serialize(message)
 
     async def _announce(self, wire: Wire) -> None:
-        await wire.announce(self._served.generation.extension_header, ",".join(wire.call.activated))
+        await wire.announce({self._served.generation.extension_header: ",".join(wire.call.activated)})
 
     async def _unary(self, wire: Wire) -> bytes:
         # Neither the request nor the response has a name here, so each is freed as soon as it has served.

@@ -1,16 +1,17 @@
 """Server reflection, so that tools such as grpcurl need no schema files."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
-from google.protobuf import any_pb2, descriptor_pool, duration_pb2
+from google.protobuf import any_pb2, descriptor_pool, duration_pb2, struct_pb2
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.rpc import error_details_pb2
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from a2a_grpc.transport.health import OPEN_REQUEST
+from a2a_grpc.transport.typed.catalog import TENANT, Catalog, TypedService
 from a2a_grpc.transport.wire import Procedure, Shape, Wire
 from a2a_grpc.types import descriptors
 
@@ -34,15 +35,11 @@ def _v1_file() -> FileDescriptorProto:
     return file
 
 
-async def _requests(wire: Wire) -> AsyncIterator[Any]:
-    while (data := await wire.next_request(OPEN_REQUEST)) is not None:
-        yield wire.codec.parse(data, reflection_pb2.ServerReflectionRequest)
-
-
 class Reflection:
-    def __init__(self, listed: Collection[str]) -> None:
+    def __init__(self, listed: Collection[str], typed: Catalog) -> None:
         """`listed` names the services, and may grow."""
         self._listed = listed
+        self._typed = typed
 
     def services(self) -> dict[str, dict[str, Procedure]]:
         methods = {"ServerReflectionInfo": Procedure(Shape.DIALOGUE, self._answer)}
@@ -60,6 +57,25 @@ class Reflection:
         return pool
 
     async def _answer(self, wire: Wire) -> None:
-        servicer: Any = reflection.aio.ReflectionServicer(self._listed, self._pool)
-        async for response in servicer.ServerReflectionInfo(_requests(wire), None):
+        typed = await self._typed.reflected(wire.tenant or wire.call.headers.get(TENANT, ""), wire.call)
+        listed = [*self._listed, *(service.contract.full_name for service in typed)]
+        servicer: Any = reflection.ReflectionServicer(listed, self._pool)
+        while (data := await wire.next_request(OPEN_REQUEST)) is not None:
+            request = wire.codec.parse(data, reflection_pb2.ServerReflectionRequest)
+            response = _typed_answer(request, typed) or next(servicer.ServerReflectionInfo([request], None))
             await wire.write(wire.codec.serialize(response))
+
+
+def _typed_answer(request: Any, services: list[TypedService]) -> Any:
+    """They are in no common pool, since each caller sees its own choice of them. A pool would lose comments, too."""
+    for service in services:
+        if request.file_containing_symbol in service.symbols or request.file_by_filename == service.contract.file_name:
+            response = reflection_pb2.ServerReflectionResponse(original_request=request)
+            files = response.file_descriptor_response.file_descriptor_proto
+            files.extend((service.file, struct_pb2.DESCRIPTOR.serialized_pb))
+            return response
+        if request.all_extension_numbers_of_type in service.symbols:
+            response = reflection_pb2.ServerReflectionResponse(original_request=request)
+            response.all_extension_numbers_response.base_type_name = request.all_extension_numbers_of_type
+            return response
+    return None

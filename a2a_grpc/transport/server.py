@@ -36,12 +36,12 @@ _OPTIONS = (
 
 class _Router(grpc.GenericRpcHandler):
     def __init__(self, methods: Methods, port: Port) -> None:
-        self._procedures = methods.by_path
+        self._find = methods.find
         self._unknown = methods.unknown
         self._handler_for = lru_cache(maxsize=1024)(partial(handler_for, port))
 
     def service(self, handler_call_details: Any) -> Any:
-        return self._handler_for(self._procedures.get(handler_call_details.method) or self._unknown)
+        return self._handler_for(self._find(handler_call_details.method) or self._unknown)
 
 
 class GrpcServer:

@@ -26,7 +26,7 @@ _MAX_DETAILS = 20
 _MAX_VIOLATION_TEXT = 100
 _ANY_FRAMING = 8
 # Holds a protobuf detail that we have no schema for.
-_OPAQUE = "@bytes"
+OPAQUE = "@bytes"
 # The 0.3 Python SDK has no ErrorInfo, but starts its message with the error's class name.
 _CLASS_NAME = re.compile(r"(?:Authenticated)?(\w+?)Error: ")
 # gRPC refuses a large message by itself, before any code of ours sees it.
@@ -38,8 +38,8 @@ _RESET = re.compile(r"RST_STREAM|Stream removed")
 def _pack(detail: e.Detail) -> any_pb2.Any:
     packed = any_pb2.Any()
     try:
-        if detail.keys() == {"@type", _OPAQUE}:
-            return any_pb2.Any(type_url=detail["@type"], value=base64.b64decode(detail[_OPAQUE]))
+        if detail.keys() == {"@type", OPAQUE}:
+            return any_pb2.Any(type_url=detail["@type"], value=base64.b64decode(detail[OPAQUE]))
         return json_format.ParseDict(detail, packed)
     except (json_format.ParseError, AttributeError, KeyError, TypeError, ValueError):
         # A type that we have no schema for travels as a Struct that keeps its `@type`.
@@ -59,7 +59,7 @@ def _unpack(packed: any_pb2.Any) -> e.Detail:
             return {"@type": e.PLAIN_DATA, "value": read_value(value)}
         return json_format.MessageToDict(packed)
     except (TypeError, ValueError, DecodeError, json_format.Error):
-        return {"@type": packed.type_url, _OPAQUE: base64.b64encode(packed.value).decode()}
+        return {"@type": packed.type_url, OPAQUE: base64.b64encode(packed.value).decode()}
 
 
 def _shortened(message: str) -> str:

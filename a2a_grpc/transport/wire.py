@@ -1,6 +1,6 @@
 """What stands between a method and a listener. grpcio's port and the HTTP port each implement `Wire`."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
@@ -68,8 +68,11 @@ class Wire(Protocol):
     async def next_request(self, limit: SizeLimit) -> bytes | None:
         """The next of many, however long it is in coming. None after the last."""
 
-    async def announce(self, name: str, value: str) -> None:
-        """Adds a header to the reply. Once at most, before anything is written."""
+    def settle(self, shape: "Shape") -> None:
+        """Says what shape an unsettled method has. Raises if the call was not made in a way that fits it."""
+
+    async def announce(self, headers: Mapping[str, str]) -> None:
+        """Adds headers to the reply. Once at most, before anything is written."""
 
     def write(self, data: bytes) -> Awaitable[None]:
         """Sends one message of a stream, and waits while the reader is behind."""
@@ -84,6 +87,8 @@ class Shape(Enum):
     """One request, and many replies."""
     DIALOGUE = auto()
     """Many of each."""
+    UNSETTLED = auto()
+    """Unary or a stream, which shows only when the call's metadata has been read."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -18,6 +18,7 @@ from a2a_grpc.transport.methods import Methods
 from a2a_grpc_bridge.app.backend import Backend, open_agent
 from a2a_grpc_bridge.app.bridging import check_roles, open_bridge
 from a2a_grpc_bridge.app.loading import as_agent, import_object
+from a2a_grpc_bridge.app.typed import follow_roster
 from a2a_grpc_bridge.observe.calls import Observed, Tracer
 from a2a_grpc_bridge.observe.metrics import Metrics
 from a2a_grpc_bridge.proxy.registry import Registry
@@ -94,6 +95,7 @@ class Assembly:
                 on_unread=observed.unread,
             )
         )
+        await follow_roster(methods.typed, roster, access)
         _report_health(readiness, methods.health, stack)
         site = Site(
             limits=settings.limits,

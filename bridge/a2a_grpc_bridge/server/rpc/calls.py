@@ -10,9 +10,10 @@ from a2a_grpc.transport.wire import Procedure
 from a2a_grpc_bridge.server.allowance import Allowance
 from a2a_grpc_bridge.server.binding import SelfServing, Site, call_of
 from a2a_grpc_bridge.server.departures import Departures
-from a2a_grpc_bridge.server.exchange import OWN_HTTP2, TRAILERS, Exchange, with_status
-from a2a_grpc_bridge.server.rpc.framings import FRAMINGS, PLAIN_JSON, Framing
+from a2a_grpc_bridge.server.exchange import OWN_HTTP2, TRAILERS, Exchange
+from a2a_grpc_bridge.server.rpc.framings import FRAMINGS, PLAIN_JSON, Framing, unfit
 from a2a_grpc_bridge.server.rpc.http_wire import HttpWire
+from a2a_grpc_bridge.server.rpc.statuses import NOT_A_CALL
 
 _MILLISECONDS = re.compile(r"[0-9]{1,10}")
 
@@ -23,10 +24,10 @@ def claim(exchange: Exchange, site: Site) -> SelfServing | None:
     if "." not in path or exchange.method == "OPTIONS":
         return None
     tenant = ""
-    procedure = site.methods.by_path.get(path)
+    procedure = site.methods.find(path)
     if procedure is None:
         tenant, _, rest = path[1:].partition("/")
-        procedure = site.methods.by_path.get(f"/{rest}")
+        procedure = site.methods.find(f"/{rest}")
     content_type = exchange.headers.get("content-type", "")
     framing = FRAMINGS.get(content_type) or FRAMINGS.get(content_type.partition(";")[0].strip().lower())
     if procedure is None and framing in (None, PLAIN_JSON):
@@ -51,14 +52,11 @@ class RpcCall(SelfServing):
         framing = self._framing
         procedure = self._procedure
         if exchange.method != "POST":
-            self._framing = None
             raise exchange.wrong_verb(["POST"])
         if procedure is None:
             raise e.MethodNotFoundError(f"there is no method {exchange.path[:200]}")
         if framing is None or procedure.shape not in framing.shapes:
-            self._framing = None
-            fitting = ", ".join(name for name, known in FRAMINGS.items() if procedure.shape in known.shapes)
-            raise with_status(e.ContentTypeNotSupportedError(f"Content-Type must be one of {fitting}"), 415)
+            raise unfit(procedure.shape)
         if framing.needs_trailers and TRAILERS not in exchange.extensions:
             raise e.MethodNotFoundError("gRPC needs HTTP/2 with trailers; see the option http2, or use gRPC-Web")
         return framing, procedure
@@ -90,4 +88,5 @@ class RpcCall(SelfServing):
     async def fail(self, error: e.A2AError, challenge: str) -> None:
         if self._exchange.cut_short:
             return  # No status could be read after half a message. The server breaks the reply off.
-        await (self._framing or PLAIN_JSON).end(self._exchange, None, error, challenge)
+        framing = None if error.http_status in NOT_A_CALL else self._framing
+        await (framing or PLAIN_JSON).end(self._exchange, None, error, challenge)

@@ -2,11 +2,11 @@
 
 import base64
 
-from a2a_grpc.errors import A2AError
+from a2a_grpc.errors import A2AError, ContentTypeNotSupportedError
 from a2a_grpc.transport.wire import BINARY, Codec, Shape
 from a2a_grpc_bridge import codec as json
 from a2a_grpc_bridge.dialects.errors_down import error_headers
-from a2a_grpc_bridge.server.exchange import NO_STORE, OWN_HTTP2, TRAILERS, UNBUFFERED, Exchange
+from a2a_grpc_bridge.server.exchange import NO_STORE, OWN_HTTP2, TRAILERS, UNBUFFERED, Exchange, with_status
 from a2a_grpc_bridge.server.rpc import statuses
 from a2a_grpc_bridge.server.rpc.envelopes import CONNECT_END, WEB_TRAILERS, envelope
 from a2a_grpc_bridge.server.rpc.json_codec import JSON
@@ -91,7 +91,7 @@ class ConnectStream(Framing):
     transport = "connect"
     encoding_header = "connect-content-encoding"
     accept_header = "connect-accept-encoding"
-    shapes = frozenset({Shape.STREAM, Shape.DIALOGUE})
+    shapes = frozenset({Shape.STREAM, Shape.DIALOGUE, Shape.UNSETTLED})
 
     def _last(self, error: A2AError | None) -> bytes:
         return envelope(json.dumps({"error": statuses.connect_error(error)} if error else {}), CONNECT_END)
@@ -101,7 +101,7 @@ class ConnectUnary(Framing):
     transport = "connect"
     encoding_header = "content-encoding"
     accept_header = "accept-encoding"
-    shapes = frozenset({Shape.UNARY})
+    shapes = frozenset({Shape.UNARY, Shape.UNSETTLED})
     enveloped = False
 
     async def end(self, exchange: Exchange, reply: bytes | None, error: A2AError | None, challenge: str) -> None:
@@ -129,3 +129,9 @@ _ROWS: tuple[tuple[type[Framing], str, Codec], ...] = (
 )
 FRAMINGS = {content_type: kind(content_type, codec) for kind, content_type, codec in _ROWS}
 PLAIN_JSON = FRAMINGS["application/json"]
+
+
+def unfit(shape: Shape) -> A2AError:
+    """The refusal of a content type that cannot call a method of this shape."""
+    fitting = ", ".join(name for name, known in FRAMINGS.items() if shape in known.shapes)
+    return with_status(ContentTypeNotSupportedError(f"Content-Type must be one of {fitting}"), 415)

@@ -1,15 +1,15 @@
 """A call on the HTTP port, as a `Wire`."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 
 from a2a_grpc import errors as e
 from a2a_grpc.budget import Hold, Stage
 from a2a_grpc.service import Call
-from a2a_grpc.transport.wire import SizeLimit
+from a2a_grpc.transport.wire import Shape, SizeLimit
 from a2a_grpc_bridge.server.allowance import Allowance
 from a2a_grpc_bridge.server.exchange import Exchange
 from a2a_grpc_bridge.server.rpc.envelopes import Envelope, EnvelopeReader
-from a2a_grpc_bridge.server.rpc.framings import ENCODINGS, Framing
+from a2a_grpc_bridge.server.rpc.framings import ENCODINGS, Framing, unfit
 
 
 class HttpWire:
@@ -79,8 +79,14 @@ class HttpWire:
             raise e.InvalidRequestError(f"a message is compressed; {self._framing.encoding_header} does not say how")
         return bytes(await self._allowance.inflate(data, encoding, limit))
 
-    async def announce(self, name: str, value: str) -> None:
-        self._exchange.reply_headers.append((name.encode(), value.encode()))
+    def settle(self, shape: Shape) -> None:
+        if shape not in self._framing.shapes:
+            raise unfit(shape)
+
+    async def announce(self, headers: Mapping[str, str]) -> None:
+        self._exchange.reply_headers += [(name.encode(), value.encode()) for name, value in headers.items()]
+        if self._framing.enveloped:  # Or a failure would send them as trailers.
+            await self._framing.begin(self._exchange)
 
     def write(self, data: bytes) -> Awaitable[None]:
         if self._exchange.started:
