@@ -1,11 +1,13 @@
 """Runs an agent in your own tests, with the real engine and validation, and no socket."""
 
 from collections.abc import Iterable
+from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.engine import Engine
+from a2a_grpc.engine.resources import resources_of
 from a2a_grpc.guard import Guarded
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import ANONYMOUS, A2AService, Borrowing, Call, Caller, Stream
@@ -28,12 +30,15 @@ class LocalAgent:
 
     async def __aenter__(self) -> Self:
         limits = Limits()
-        self._engine = Engine(self._agent, MemoryStore(), limits)
+        self._opened = AsyncExitStack()
+        resources = await self._opened.enter_async_context(resources_of(self._agent))
+        self._engine = Engine(self._agent, MemoryStore(), limits, resources=resources)
+        self._opened.push_async_callback(self._engine.close)
         self.service = Borrowing(Guarded(self._engine, limits))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._engine.close()
+        await self._opened.aclose()
 
     def _call(self) -> Call:
         return Call(caller=self._caller, extensions=self._extensions)

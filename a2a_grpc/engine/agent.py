@@ -1,11 +1,14 @@
 """An executor together with its card, and the checks that the card promises."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from a2a_grpc import types as t
+from a2a_grpc.engine.task_log import ENTRY_NOTES
 from a2a_grpc.engine.turn import Turn
 from a2a_grpc.errors import (
     ContentTypeNotSupportedError,
@@ -14,8 +17,11 @@ from a2a_grpc.errors import (
     UnsupportedOperationError,
 )
 from a2a_grpc.service import Call
+from a2a_grpc.store.base import Entry
 
 Executor = Callable[[Turn], Awaitable[object]]
+Lifespan = Callable[[], AbstractAsyncContextManager[Any] | AsyncIterator[Any]]
+_LONE = ("",)
 _IMPLIED_TYPES = {"text": "text/plain", "data": "application/json"}
 
 
@@ -28,6 +34,22 @@ class Agent:
     extended_card: t.AgentCard | None = None
     lazy_task: bool = False
     """Open a task at the executor's first event and no sooner, so that a late `reply` streams as a Message."""
+    resume: bool = False
+    """Run a turn again if a crash, a shutdown or a lost lease cuts it short."""
+    ordered: bool = False
+    """Run the turns of a context one at a time, in order."""
+    lifespan: Lifespan | None = None
+    """Entered before the first turn and left after the last. What it yields is `turn.resources`."""
+    waiting_timeout: float | None = None
+    """Seconds after which a task that nobody answers fails. The server's option of that name overrides it."""
+
+    def __post_init__(self) -> None:
+        is_made_already = isinstance(self.lifespan, AbstractAsyncContextManager)
+        if is_made_already or not (self.lifespan is None or callable(self.lifespan)):
+            raise TypeError("lifespan is a function that makes a context manager: write lifespan=f, not lifespan=f()")
+        timeout = self.waiting_timeout
+        if not (timeout is None or (isinstance(timeout, int | float) and timeout > 0)):
+            raise ValueError(f"waiting_timeout is a number of seconds above 0, not {timeout!r}")
 
     @cached_property
     def _input_modes(self) -> frozenset[str]:
@@ -57,6 +79,20 @@ class Agent:
                         f"message.parts[{index}] is {given[:100]!r}; this agent takes {', '.join(sorted(modes))}"
                     )
 
+    def admit_answer(self, call: Call, message: t.Message, task: t.Task) -> None:
+        """May refuse an answer to a waiting task, before anything is stored."""
+
+    async def run(self, turn: Turn) -> object:
+        """Every turn begins here: first ones, answers, and those that are resumed."""
+        return await self.executor(turn)
+
+    def names(self) -> Collection[str]:
+        """Those of the agents that this one stands for, which only a bridge has. A lone agent's is empty."""
+        return _LONE
+
+    def name_for(self, tenant: str) -> str:
+        return "" if "" in self.names() else tenant
+
     async def extended(self, request: t.GetExtendedAgentCardRequest, call: Call) -> t.AgentCard:
         if not self.card.capabilities.extended_agent_card:
             raise UnsupportedOperationError("this agent has no extended card")
@@ -69,7 +105,7 @@ class Agent:
 
     def resumer(self, notes: dict[str, str]) -> Executor | None:
         """What can carry on a turn whose process has died. An ordinary executor's progress dies with it."""
-        return None
+        return self.run if self.resume and ENTRY_NOTES[Entry.REQUEST] in notes else None
 
 
 def _essence(media_type: str) -> str:
@@ -89,6 +125,10 @@ def agent(
     extensions: Iterable[t.AgentExtension] = (),
     extended_card: t.AgentCard | None = None,
     lazy_task: bool = False,
+    resume: bool = False,
+    ordered: bool = False,
+    lifespan: Lifespan | None = None,
+    waiting_timeout: float | None = None,
 ) -> Callable[[Executor], Agent]:
     """Makes an agent of an async function. Its name and docstring fill in what the card leaves open."""
     if callable(name):
@@ -111,6 +151,6 @@ def agent(
             default_output_modes=output_modes,
             skills=list(skills) or [t.AgentSkill(id=function, name=title, description=about, tags=[function])],
         )
-        return Agent(executor, card, extended_card, lazy_task)
+        return Agent(executor, card, extended_card, lazy_task, resume, ordered, lifespan, waiting_timeout)
 
     return decorate

@@ -2,30 +2,33 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from itertools import count
+from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL
+from a2a_grpc.engine.adoption import Adoption, owners_call
 from a2a_grpc.engine.agent import Agent
+from a2a_grpc.engine.expiry import Expiry
 from a2a_grpc.engine.intake import Intake, Send, key_of
 from a2a_grpc.engine.log import Logs, TaskLog
 from a2a_grpc.engine.outbox import Notifier, Outbox
 from a2a_grpc.engine.reading import Reader, copy_task
+from a2a_grpc.engine.replies import Replied
+from a2a_grpc.engine.rules import Rules
 from a2a_grpc.engine.run import Run
-from a2a_grpc.engine.runner import Replied, Runner
-from a2a_grpc.errors import (
-    A2AError,
-    UnavailableError,
-)
+from a2a_grpc.engine.runner import OnError, Runner
+from a2a_grpc.errors import A2AError, InternalError, TaskNotCancelableError, TaskNotFoundError
 from a2a_grpc.guard import account_of
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call, PushConfig, Stream
-from a2a_grpc.store.base import Conflict, Store
+from a2a_grpc.store.base import Conflict, Key, Store
+from a2a_grpc.task.failures import Failure
+from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import FINISHED, RUNNING, STOPPED, State, check_subscribable
 
 logger = logging.getLogger("a2a_grpc")
@@ -44,18 +47,36 @@ class Engine:
         *,
         notifier: Notifier | None = None,
         retention: float | None = None,
-        on_outcome: Callable[[State, float | None], None] = lambda state, seconds: None,
+        waiting_timeout: float | None = None,
+        resources: Any = None,
+        on_ending: Callable[[Outcome], None] | None = None,
+        on_error: OnError | None = None,
+        on_outcome: Callable[[State, float | None], None] | None = None,
     ) -> None:
+        """`resources` is what `resources_of(agent)` yields. Close the engine before leaving that."""
+        self.store = store
         self._agent = agent
         self._budget = limits.budget
-        self._retention = retention
-        self._logs = Logs(store, on_outcome)
-        self._runner = Runner(self._logs, limits)
+        self._logs = Logs(store, (lambda ended: on_outcome(ended.state, ended.seconds)) if on_outcome else on_ending)
+        self._runner = Runner(agent, self._logs, limits, resources, on_error)
         self._reader = Reader(self._logs, limits)
         self._outbox = Outbox(self._logs, notifier, limits.budget) if notifier else None
         self._intake = Intake(agent, self._logs, self._runner, self._reader, self._outbox)
-        chores = self._watch_turns, self._adopt_orphans, self._purge
+        self._adoption = Adoption(agent, self._logs, self._runner, self._reader)
+        self._expiry = Expiry(agent, self._logs, self._give_up_waiting)
+        self.set_rules(Rules(limits, retention, waiting_timeout), {})
+        chores = (
+            self._watch_turns,
+            self._adopt_orphans,
+            lambda tick: self._expiry.purge(),
+            lambda tick: self._expiry.end_unanswered(),
+        )
         self._upkeep = [asyncio.create_task(_repeat(chore)) for chore in chores]
+
+    def set_rules(self, server: Rules, agents: Mapping[str, Rules]) -> None:
+        """Takes effect at once. An agent that is not named has the server's."""
+        self._runner.set_rules(server, agents)
+        self._expiry.set_rules(server, agents)
 
     async def send_message(self, request: t.SendMessageRequest, call: Call) -> t.SendMessageResponse:
         self._agent.admit(call, request.message)
@@ -69,7 +90,7 @@ class Engine:
             log, run = await self._begin(send)
             await self._show_when_stopped(log, send, response.task)
         except Replied as replied:
-            return t.SendMessageResponse(message=replied.message)
+            return t.SendMessageResponse(message=await replied.stored())
         if run and run.reply and response.task.status.state == t.TASK_STATE_COMPLETED:
             return t.SendMessageResponse(message=run.reply)
         return response
@@ -81,7 +102,7 @@ class Engine:
         try:
             log, version = await self._begin_and_show(send, event.task)
         except Replied as replied:
-            event.message.CopyFrom(replied.message)
+            event.message.CopyFrom(await replied.stored())
         else:
             if event.task.status.state in RUNNING:
                 log.add_reader(self._budget, send.account)
@@ -203,20 +224,50 @@ class Engine:
 
     async def _adopt_orphans(self, tick: int) -> None:
         # A write that was given up for lost may yet land, so our own tasks are also looked at now and then.
-        await self._logs.adopt_orphans(self._intake.adopt, recheck=tick % _TICKS_BETWEEN_OWN_CHECKS == 0)
+        await self._adoption.adopt_orphans(recheck=tick % _TICKS_BETWEEN_OWN_CHECKS == 0)
 
-    async def _purge(self, tick: int) -> None:
-        if self._retention:
-            await self._logs.purge(int(max(time.time() - self._retention, 0) * 1e6))
+    async def _give_up_waiting(self, log: TaskLog, seconds: float) -> None:
+        log.stop_runner()
+        log.fail(Failure.WAITING_TIMEOUT, seconds)
+        with suppress(Conflict):  # It was answered just in time.
+            await log.reach(log.version)
+            await self._tell_agent(log)
+
+    async def _tell_agent(self, log: TaskLog) -> t.Task:
+        """Of a task that was ended without a call from its owner."""
+        task = log.fold.copy()
+        request = t.CancelTaskRequest(tenant=log.tenant, id=task.id)
+        await self._agent.canceled(task, log.notes, request, owners_call(log, self._agent.name_for(log.tenant)))
+        return task
+
+    async def cancel_any(self, key: Key) -> t.Task:
+        """For operators, who may cancel anybody's task."""
+        return await self._tell_agent(await self._runner.cancel(key))
+
+    async def erase(self, key: Key) -> bool:
+        """Cancels a task if it has not finished, and deletes it. False if there is none."""
+        with suppress(TaskNotFoundError, TaskNotCancelableError, InternalError):  # A damaged task can be erased too.
+            await self.cancel_any(key)
+        return await self._logs.delete(key)
+
+    async def erase_contexts(self, owner: str) -> None:
+        """Ends what is left of an owner whose tasks have been erased."""
+        for log in self._logs.unstored(owner):
+            log.close(TaskNotFoundError.of(log.key[1]))
+        await self.store.forget_owner(owner)
+
+    async def drain(self, agent: str) -> None:
+        """Returns when the turns that an agent has now, running or queued, have ended."""
+        await self._runner.drain(agent)
 
     async def close(self, grace: float = 0) -> None:
         """Refuses new turns, lets running ones finish for `grace` seconds, and records what became of the rest."""
         for chore in self._upkeep:
             chore.cancel()
-        await self._runner.close(grace, lambda log: self._agent.resumer(log.notes) is not None)
+        await self._runner.close(grace)
         if self._outbox:
             await self._outbox.close(min(grace, 2))
-        self._logs.close(UnavailableError("the server is shutting down"))
+        self._logs.close()
 
 
 async def _repeat(chore: Callable[[int], Awaitable[None]]) -> None:

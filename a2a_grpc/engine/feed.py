@@ -20,6 +20,7 @@ class Feed:
 
     `fold` includes every event up to `version`; readers are shown only those up to `visible`.
     Readers at one position share a large event, so nobody may change what is yielded.
+    An empty event is a mark: it gives a private write a place in the log, and no reader sees it.
     """
 
     def __init__(self) -> None:
@@ -51,6 +52,9 @@ class Feed:
         self.fold = Fold(task)
         self._began_here = True
         self._record(data)
+
+    def add_mark(self) -> None:
+        self._record(b"")
 
     def _record(self, data: bytes) -> None:
         self.events.append(data)
@@ -135,7 +139,7 @@ class Feed:
                 event = t.StreamResponse.FromString(data) if len(data) < SMALL else self._large_event(version, data)
                 kind = event.WhichOneof("payload")
                 # A caller's later message is logged for the history, but has no place in a task's stream.
-                if kind != "message":
+                if data and kind != "message":
                     yield event
                     if kind == "status_update" and event.status_update.status.state in until:
                         return

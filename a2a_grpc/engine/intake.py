@@ -10,19 +10,19 @@ from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.log import Logs, TaskLog
 from a2a_grpc.engine.outbox import Outbox
 from a2a_grpc.engine.reading import Reader
+from a2a_grpc.engine.resuming import TRIES, write_beginning
 from a2a_grpc.engine.run import Run, check_size
 from a2a_grpc.engine.runner import Runner
 from a2a_grpc.engine.turn import Turn
 from a2a_grpc.errors import (
-    InternalError,
     PushNotificationNotSupportedError,
     TaskNotFoundError,
 )
 from a2a_grpc.guard import account_of
 from a2a_grpc.service import Call
-from a2a_grpc.store.base import Key, Webhook
+from a2a_grpc.store.base import Entry, Key, Origin, Webhook
 from a2a_grpc.task.events import stamp, status_event
-from a2a_grpc.task.states import RUNNING, check_answerable
+from a2a_grpc.task.states import check_answerable
 from a2a_grpc.values import digest, new_id
 from a2a_grpc.weight import weigh
 
@@ -117,7 +117,9 @@ class Intake:
         return log, None
 
     def _create(self, log: TaskLog, send: Send) -> Run:
-        self._runner.check_room(send.account)
+        agent = self._agent
+        name = agent.name_for(send.request.tenant)
+        self._runner.check_room(name, send.account, log.key[0], send.context_id)
         message = send.request.message
         message.task_id = log.key[1]
         message.context_id = send.context_id or new_id()
@@ -126,18 +128,21 @@ class Intake:
         if send.webhook:
             log.register(send.webhook)
         log.begin(task, data)
-        run = Run(self._reader, log, send.account, may_reply=not send.is_named)
+        log.origin = _origin(name, send)
+        self._keep_beginning(log, send)
+        run = Run(self._reader, log, send.account, name, may_reply=not send.is_named)
         turn = Turn(run, send.request, send.call)
-        agent = self._agent
-        self._runner.start(turn, agent.executor, contested=send.is_named, lazy=agent.lazy_task, weight=send.weight)
+        self._runner.start(turn, agent.run, contested=send.is_named, lazy=agent.lazy_task, weight=send.weight)
         return run
 
     def _continue(self, log: TaskLog, send: Send) -> Run:
         task = log.fold.task
         message = send.request.message
         check_answerable(task, message)
+        self._agent.admit_answer(send.call, message, task)
         check_size(log, message.ByteSize(), self._reader.max_task_size)
-        self._runner.check_room(send.account)
+        name = self._agent.name_for(send.request.tenant)
+        self._runner.check_room(name, send.account, log.key[0], task.context_id)
         message.context_id = task.context_id
         log.register(send.webhook)
         event = t.StreamResponse()
@@ -146,28 +151,25 @@ class Intake:
         log.append(status_event(task, t.TASK_STATE_WORKING))
         if send.idempotency_key:
             log.notes[send.idempotency_key] = ""
-        run = Run(self._reader, log, send.account)
+        log.notes.pop(TRIES, None)
+        log.origin = log.origin or _origin(name, send)
+        self._keep_beginning(log, send)
+        run = Run(self._reader, log, send.account, name)
         turn = Turn(run, send.request, send.call)
-        self._runner.start(turn, self._agent.executor, contested=True, weight=send.weight)
+        self._runner.start(turn, self._agent.run, contested=True, weight=send.weight)
         return run
 
-    async def adopt(self, key: Key, version: int) -> None:
-        """Takes on a running task that nothing runs any more: resumes it if the agent can, else fails it."""
-        try:
-            log = await self._logs.find(key)
-        except InternalError:
-            return  # It is damaged, and is left as it is.
-        if log.version != version or log.fold.state not in RUNNING:
-            return
-        resume = self._agent.resumer(log.notes)
-        if resume:
-            task = log.fold.task
-            log.append(status_event(task, t.TASK_STATE_WORKING))
-            request = t.SendMessageRequest(message=t.Message(task_id=task.id, context_id=task.context_id))
-            run = Run(self._reader, log, f"resumed {key[0]}")
-            self._runner.start(Turn(run, request, Call()), resume, contested=True)
-        else:
-            self._runner.fail(log, "The server that was running the task stopped, or could not store its progress.")
+    def _keep_beginning(self, log: TaskLog, send: Send) -> None:
+        if self._agent.resume:
+            log.keep(Entry.REQUEST, write_beginning(send.request, send.call, log.fold))
+        elif log.notes:
+            log.drop(Entry.REQUEST)  # An earlier version of the agent may have left one.
+
+
+def _origin(agent: str, send: Send) -> Origin:
+    caller = send.call.caller
+    scopes = " ".join(sorted(caller.scopes)) if caller.scopes else ""
+    return Origin(agent, send.request.tenant, caller.name, caller.scheme, scopes)
 
 
 def _length(size: int) -> bytes:

@@ -7,23 +7,25 @@ from weakref import WeakValueDictionary
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.task_log import TaskLog
-from a2a_grpc.errors import A2AError, TaskNotFoundError
+from a2a_grpc.errors import A2AError, TaskNotFoundError, UnavailableError
 from a2a_grpc.limits import MIB
 from a2a_grpc.service import Stream
-from a2a_grpc.store.base import NEVER, Conflict, Key, Query, Store
+from a2a_grpc.store.base import NEVER, Agents, Conflict, Key, Query, Store
+from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import State
 
 __all__ = ["Logs", "TaskLog"]
-_ADOPTION_TASKS = 100
-_ADOPTION_SIZE = 16 * MIB
+_BATCH_TASKS = 100
+_BATCH_SIZE = 16 * MIB
 
 
 class Logs:
     """The one log of each task that anything in this process is using."""
 
-    def __init__(self, store: Store, on_outcome: Callable[[State, float | None], None]) -> None:
+    def __init__(self, store: Store, on_ending: Callable[[Outcome], None] | None) -> None:
         self.store = store
-        self.on_outcome = on_outcome
+        self.on_ending = on_ending
+        self.note_news: Callable[[Key], None] = lambda key: None
         self._webhook_owed: Callable[[], None] = lambda: None
         self._stranded = False
         """A write has failed, so the store may hold running tasks of ours that nothing runs."""
@@ -34,6 +36,10 @@ class Logs:
 
     def on_webhook_owed(self, tell: Callable[[], None]) -> None:
         self._webhook_owed = tell
+
+    def on_news(self, tell: Callable[[Key], None]) -> None:
+        """Tells of each task that stops here, and of each that another process changes."""
+        self.note_news = tell
 
     def note_webhook_owed(self) -> None:
         self._webhook_owed()
@@ -77,35 +83,47 @@ class Logs:
             self._stranded = True  # We may hold its lease now.
             raise
 
-    async def adopt_orphans(self, adopt: Callable[[Key, int], Awaitable[None]], *, recheck: bool) -> None:
-        """Hands over each running task that nothing runs. Our own are looked at if a write failed, or to `recheck`."""
+    async def orphans(self, *, recheck: bool) -> dict[Key, int]:
+        """The version of each running task that nothing runs. Ours are looked at if a write failed, or to `recheck`."""
         own = self._stranded or recheck
         self._stranded = False
         try:
             orphans = dict(await self.store.orphans(False)) if self.store.shared else {}
             if own:
                 orphans |= {key: version for key, version in await self.store.orphans(True) if not self._runs(key)}
-            await self._adopt_in_batches(adopt, orphans)
         except A2AError:
             self._stranded |= own
             raise
+        return orphans
 
-    async def _adopt_in_batches(self, adopt: Callable[[Key, int], Awaitable[None]], orphans: dict[Key, int]) -> None:
-        """Adopting loads a task, so a batch is bounded in bytes too."""
+    async def in_batches(self, work: Callable[[Key, int], Awaitable[None]], versions: dict[Key, int]) -> None:
+        """For work that loads each task, so a batch is bounded in bytes too."""
         batch: list[Key] = []
         size = 0
-        for count, key in enumerate(orphans, 1):
+        for count, key in enumerate(versions, 1):
             batch.append(key)
             size += await self.store.size(key)
-            if size >= _ADOPTION_SIZE or len(batch) == _ADOPTION_TASKS or count == len(orphans):
-                await asyncio.gather(*(adopt(each, orphans[each]) for each in batch))
+            if size >= _BATCH_SIZE or len(batch) == _BATCH_TASKS or count == len(versions):
+                await asyncio.gather(*(work(each, versions[each]) for each in batch))
                 batch.clear()
                 size = 0
 
-    async def purge(self, before: int) -> None:
-        """Deletes the tasks that finished before then, in microseconds."""
-        while await self.store.purge(before):
+    async def purge(self, before: int, agents: Agents, since: int) -> None:
+        """Deletes the tasks that finished between those times, in microseconds."""
+        while await self.store.purge(before, agents, since):
             await asyncio.sleep(0)
+
+    async def delete(self, key: Key) -> bool:
+        existed = await self.store.delete(key)
+        log = self._live.get(key)
+        if log:
+            log.close(TaskNotFoundError.of(key[1]))
+        self.note_news(key)
+        return existed
+
+    def unstored(self, owner: str) -> list[TaskLog]:
+        """An owner's turns whose tasks have not been opened yet."""
+        return [log for key, log in self._live.items() if key[0] == owner and log.has_runner and not log.is_stored]
 
     def _runs(self, key: Key) -> bool:
         log = self._live.get(key)
@@ -158,6 +176,7 @@ class Logs:
                 log.events[:0] = record.events[:missing]
 
     def _changed(self, key: Key) -> None:
+        self.note_news(key)
         if key in self._live:
             if key not in self._behind:
                 task = asyncio.create_task(self._catch_up(key))
@@ -181,8 +200,10 @@ class Logs:
             with suppress(Exception):  # Its readers have been told.
                 await log.reach(log.version)
 
-    def close(self, error: A2AError) -> None:
+    def close(self) -> None:
+        """Those who still wait for a task are told which, so that they can rejoin it elsewhere."""
         for task in self._syncing:
             task.cancel()
         for log in list(self._live.values()):
-            log.close(error)
+            metadata = {"taskId": log.key[1]} if log.visible else {}
+            log.close(UnavailableError("the server is shutting down", metadata=metadata))

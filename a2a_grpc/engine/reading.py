@@ -68,6 +68,7 @@ class Reader:
         self.logs = logs
         self.budget = limits.budget
         self.max_task_size = limits.max_task_size
+        self.max_message_size = limits.max_message_size
         self._max_page_bytes = limits.max_message_size // 2
         self._blind_loads = 0
 

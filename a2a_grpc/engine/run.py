@@ -7,21 +7,29 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL
+from a2a_grpc.engine import saving
 from a2a_grpc.engine.log import TaskLog
 from a2a_grpc.engine.reading import Reader
-from a2a_grpc.errors import InternalError, ResourceExhaustedError, TaskNotFoundError
-from a2a_grpc.store.base import Query
+from a2a_grpc.engine.resuming import TRIES
+from a2a_grpc.engine.task_log import ENTRY_NOTES
+from a2a_grpc.errors import A2AError, InternalError, ResourceExhaustedError, TaskNotFoundError
+from a2a_grpc.store.base import REPLIES, Conflict, Entry, Key, Query
 from a2a_grpc.task.events import status_event
 from a2a_grpc.task.fold import Fold
-from a2a_grpc.task.states import FINISHED, WAITING, State, check_move
+from a2a_grpc.task.states import FINISHED, RUNNING, WAITING, State, check_move
 
 # How far an executor may run ahead of the store. Waiting here also keeps a tight loop from starving the rest.
 _WINDOW = 128
 # An event that waits for room, and the executor's value that it was made of.
 _WAITING_COPIES = 2
+# Saved bytes, the value that is read from them, and the executor's own.
+_SAVED_COPIES = 3
+_CANCEL_PATIENCE = 3.0
+"""Seconds between another replica's taking a task's lease and its storing the cancel."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +44,26 @@ def check_size(log: TaskLog, more: int, limit: int) -> None:
 
 
 class Run:
-    def __init__(self, reader: Reader, log: TaskLog, account: str, *, may_reply: bool = False) -> None:
+    resources: Any = None
+    """What the agent's lifespan yields."""
+    resumed = False
+    # Most turns never change these, and so do not pay for them.
+    _saved = b""
+    _saved_value: Any = None
+    """Read from `_saved` when it is first asked for."""
+    _context_write: tuple[int, bytes] | None = None
+    """The version with which this turn's latest value for its context is stored, and that value."""
+    _largest_value = 0
+    _is_a_try = False
+    """This run counts in the task's `TRIES`."""
+
+    def __init__(self, reader: Reader, log: TaskLog, account: str, agent: str, *, may_reply: bool = False) -> None:
         self.reader = reader
         self.log = log
         self.account = account
         """Whom the turn counts against."""
+        self.agent = agent
+        """Its name among a bridge's agents."""
         self.runner: asyncio.Task[None] | None = None
         self.ending: Ending | None = None
         """Takes effect when the executor returns."""
@@ -66,7 +89,7 @@ class Run:
 
     @property
     def notes(self) -> dict[str, str]:
-        """Facts about the task that callers never see. They are stored with the next event."""
+        """Facts about the task that callers never see. They are stored with the next event, or by `store_notes`."""
         return self.log.notes
 
     @property
@@ -79,8 +102,13 @@ class Run:
         """False once a cancel, the watchdog or a later turn has taken the task away."""
         return self.log.is_run_by(self.runner)
 
-    def enter(self, request_weight: int) -> None:
+    def check_current(self) -> None:
+        if not self.is_current:
+            raise asyncio.CancelledError("this turn is over")
+
+    def enter(self, request_weight: int, resources: Any) -> None:
         """Begins to count what the turn keeps in memory."""
+        self.resources = resources
         footprint = self.log.footprint
         footprint.enter(self.reader.budget, self.account, self.log.size)
         if request_weight >= SMALL:
@@ -93,6 +121,106 @@ class Run:
             self.log.footprint.drop_beside(self._beside)
         self.log.footprint.leave()
 
+    # Saving and resuming.
+
+    async def restore(self, *, counts_tries: bool) -> None:
+        """Comes just before the executor, so that a turn which dies in the queue has not used up a try."""
+        self._saved = await self.log.load_entry(Entry.VALUE)
+        self._count_value(self._saved)
+        if self.resumed and counts_tries:
+            self._is_a_try = True
+            self.notes[TRIES] = str(int(self.notes.get(TRIES, 0)) + 1)
+            await self.store_notes()
+
+    def hand_over(self) -> None:
+        """Stops the turn, and leaves its task running for the next process."""
+        self.log.stop_runner()
+        if self._is_a_try and self.fold.state in RUNNING:
+            self.notes[TRIES] = str(int(self.notes[TRIES]) - 1)
+            self.log.mark()
+
+    async def will_run_again(self) -> bool:
+        """For a turn that has been stopped: whether its task goes on elsewhere. True if the store cannot say."""
+        log = self.log
+        if ENTRY_NOTES[Entry.REQUEST] not in self.notes or log.fold.state not in RUNNING or self.is_current:
+            return False
+        if not isinstance(log.error, Conflict):
+            return not isinstance(log.error, TaskNotFoundError)
+        try:
+            latest = await self.reader.logs.open(log.key)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CANCEL_PATIENCE):
+                    await latest.reach(log.visible + 1)
+        except (A2AError, Conflict) as error:
+            return not isinstance(error, TaskNotFoundError)
+        return latest.fold.state in RUNNING
+
+    @property
+    def saved(self) -> Any:
+        if self._saved_value is None:
+            self._saved_value = saving.decode(self._saved)
+        return self._saved_value
+
+    async def save(self, value: object) -> None:
+        """Does not wait before it adds the value, so that it shares a commit with the events just before it."""
+        data = self._encode(value)
+        if data != self._saved:
+            self.log.keep(Entry.VALUE, data)
+            self.notes.pop(TRIES, None)
+            self._is_a_try = False
+        self._saved = data
+        self._saved_value = None
+        await self.store_notes()
+
+    async def store_notes(self) -> None:
+        """Returns once the notes, and every event before them, are in the store. Callers see nothing of it."""
+        self._check_unfinished()
+        log = self.log
+        log.mark()
+        log.publish()
+        try:
+            await log.reach(log.version)
+        except (A2AError, Conflict):
+            raise asyncio.CancelledError("this turn is over") from None
+
+    async def load_context(self) -> Any:
+        if self._context_write and self.log.visible < self._context_write[0]:
+            return saving.decode(self._context_write[1])
+        data = await self.reader.logs.store.load_context(self.owner, self.fold.context_id)
+        self._count_value(data)
+        return saving.decode(data)
+
+    def save_context(self, value: object) -> None:
+        """Does not wait for the store, so that it shares a commit with what follows, such as the turn's ending."""
+        data = self._encode(value)
+        log = self.log
+        log.keep_context_value(data)
+        log.mark()
+        self._context_write = (log.version, data)
+        if log.is_stored:  # Otherwise it goes with the task's first write, or with the record of a plain reply.
+            log.publish()
+
+    def _encode(self, value: object) -> bytes:
+        self._check_unfinished()
+        data = saving.encode(value, self.reader.max_message_size)
+        self._count_value(data)
+        return data
+
+    def _check_unfinished(self) -> None:
+        self.check_current()
+        if self.fold.state in FINISHED:
+            raise RuntimeError("the task has finished, so nothing more can be saved")
+
+    def _count_value(self, data: bytes) -> None:
+        """Only the largest value counts, as each takes the place of the last."""
+        more = _SAVED_COPIES * (len(data) - self._largest_value)
+        if more >= SMALL and self.is_current:
+            self.log.footprint.keep_beside(more)
+            self._largest_value = len(data)
+            self._beside += more
+
+    # Reading other tasks.
+
     async def notes_of(self, task_id: str) -> dict[str, str]:
         """The notes of another of this owner's tasks; none if there is no such task."""
         return await self.log.notes_of(task_id)
@@ -102,7 +230,7 @@ class Run:
 
     async def read_all(self, ids: Iterable[str]) -> list[t.Task]:
         """Those of this owner's tasks that exist."""
-        tasks, whole = await self._read(ids)
+        tasks, whole = await self._read((self.owner, id) for id in ids)
         if not whole:
             what = "the referenced tasks are too large to be read together"
             raise ResourceExhaustedError.past("max_buffered_bytes", self.reader.budget.size, what)
@@ -110,17 +238,19 @@ class Run:
 
     async def read_context(self, limit: int) -> list[t.Task]:
         """The latest other tasks in this context, newest first, as far as they can be read together."""
-        positions, _ = await self.reader.logs.positions(Query(self.owner, limit + 1, self.fold.context_id))
-        others = [id for _, id in positions if id != self.fold.task_id]
+        found: list[tuple[int, Key]] = []
+        for owner in (self.owner, self.owner + REPLIES):
+            positions, _ = await self.reader.logs.positions(Query(owner, limit + 1, self.fold.context_id))
+            found += [(updated, (owner, id)) for updated, id in positions]
+        others = [key for _, key in sorted(found, reverse=True) if key != self.log.key]
         tasks, _ = await self._read(others[:limit])
         return tasks
 
-    async def _read(self, ids: Iterable[str]) -> tuple[list[t.Task], bool]:
+    async def _read(self, keys: Iterable[Key]) -> tuple[list[t.Task], bool]:
         """Reads tasks, up to one caller's share of the budget. Also returns whether that was all of them."""
         tasks: list[t.Task] = []
         total = 0
-        for id in ids:
-            key = (self.owner, id)
+        for key in keys:
             size = await self.reader.logs.size(key)
             if tasks and total + size > self.reader.budget.size // 2:
                 return tasks, False
@@ -138,6 +268,8 @@ class Run:
             await self.log.footprint.make_room_beside(more)
             self._largest_read += more
             self._beside += more
+
+    # Writing events.
 
     def open_task(self) -> None:
         """Stores the task as it is, for an executor that has nothing to add yet."""

@@ -3,13 +3,19 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
+from typing import Any
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.agent import Executor
+from a2a_grpc.engine.agent import Agent, Executor
 from a2a_grpc.engine.log import Logs, TaskLog
+from a2a_grpc.engine.ordering import Ordering
+from a2a_grpc.engine.replies import Replied, record_reply, reply_event
+from a2a_grpc.engine.rules import Rules
 from a2a_grpc.engine.run import Ending, Run
 from a2a_grpc.engine.slots import Place, Slots
 from a2a_grpc.engine.turn import Turn, run_of
@@ -24,27 +30,19 @@ from a2a_grpc.errors import (
 from a2a_grpc.limits import Limits
 from a2a_grpc.store.base import Conflict, Key
 from a2a_grpc.task.events import agent_message, status_event
-from a2a_grpc.task.states import FINISHED, RUNNING, State, check_cancelable
+from a2a_grpc.task.failures import Failure
+from a2a_grpc.task.states import FINISHED, RUNNING, check_cancelable
 
 logger = logging.getLogger("a2a_grpc")
 TASK_ID = ContextVar("task_id", default="")
 """Lets an executor's own log lines name their task."""
+OnError = Callable[[str, BaseException], None]
+"""Is told the task's id and the exception of each turn that ends with one."""
 _COMPLETION = Ending(t.TASK_STATE_COMPLETED)
-# Errors whose text is meant for the caller, and how each ends a task that is already open.
-_SPOKEN: dict[type[BaseException], State] = {
-    PermissionDeniedError: t.TASK_STATE_REJECTED,
-    InvalidParamsError: t.TASK_STATE_REJECTED,
-    ContentTypeNotSupportedError: t.TASK_STATE_REJECTED,
-    ResourceExhaustedError: t.TASK_STATE_FAILED,
-}
-
-
-class Replied(Exception):
-    """Closes the log of a task that was never opened, because a plain Message answered the call."""
-
-    def __init__(self, message: t.Message) -> None:
-        super().__init__(message)
-        self.message = message
+# Errors whose text is meant for the caller, and which reject a task that is already open.
+_REFUSALS = (PermissionDeniedError, InvalidParamsError, ContentTypeNotSupportedError)
+_CLEAN_UP_SECONDS = 2
+"""For executors' `finally` blocks, at a shutdown."""
 
 
 async def _leave_when_stored(run: Run) -> None:
@@ -57,19 +55,40 @@ async def _leave_when_stored(run: Run) -> None:
 
 
 class Runner:
-    def __init__(self, logs: Logs, limits: Limits) -> None:
+    def __init__(self, agent: Agent, logs: Logs, limits: Limits, resources: Any, on_error: OnError | None) -> None:
+        self._agent = agent
         self._logs = logs
-        self._limits = limits
-        self._slots = Slots(limits)
-        self._turns: dict[asyncio.Task[None], tuple[Run, Place]] = {}
+        self._resources = resources
+        self._on_error = on_error
+        self._ordering = Ordering(logs) if agent.ordered else None
+        self._shared_slots = Slots(limits)
+        self._own_slots: dict[str, Slots] = {}
+        self.turn_timeout = limits.turn_timeout
+        self._own_timeouts: dict[str, float] = {}
+        self._started: defaultdict[str, dict[Run, float]] = defaultdict(dict)
+        """Each agent's turns that have begun, earliest first."""
+        self._turns: dict[asyncio.Task[None], tuple[Run, Slots, Place]] = {}
         self._storing: set[asyncio.Task[None]] = set()
-        self._started: dict[Run, float] = {}
         self._closing = False
 
-    def check_room(self, account: str) -> None:
+    def set_rules(self, server: Rules, agents: Mapping[str, Rules]) -> None:
+        """A turn that is under way keeps its place in the slots that it entered."""
+        if server.limits:
+            self._shared_slots.set_limits(server.limits)
+        self.turn_timeout = server.own_turn_timeout or self.turn_timeout
+        self._own_timeouts = {name: rules.own_turn_timeout for name, rules in agents.items() if rules.own_turn_timeout}
+        earlier = self._own_slots
+        self._own_slots = {}
+        for name, rules in agents.items():
+            if rules.limits:
+                self._own_slots[name] = earlier.get(name) or Slots(rules.limits)
+                self._own_slots[name].set_limits(rules.limits)
+
+    def check_room(self, agent: str, account: str, owner: str, context_id: str) -> None:
         if self._closing:
             raise UnavailableError("the server is shutting down")
-        self._slots.check_room(account)
+        must_wait = self._ordering is not None and self._ordering.is_busy(owner, context_id)
+        self._own_slots.get(agent, self._shared_slots).check_room(account, must_wait)
 
     def start(self, turn: Turn, executor: Executor, *, contested: bool, lazy: bool = False, weight: int = 0) -> None:
         """A `contested` turn is one that another process may begin too, so it waits to have won its write.
@@ -78,20 +97,28 @@ class Runner:
         """
         run = run_of(turn)
         log = run.log
-        run.enter(weight)
-        place = self._slots.enter(run.account)
-        task = asyncio.get_running_loop().create_task(self._run(turn, executor, place, contested, lazy))
+        run.enter(weight, self._resources)
+        slots = self._own_slots.get(run.agent, self._shared_slots)
+        must_wait = False
+        if self._ordering:
+            contested = True  # Its place among its context's turns is in the store.
+            must_wait = self._ordering.is_busy(run.owner, run.fold.context_id)
+            self._ordering.enter(run)
+        place = slots.enter(run.account, must_wait)
+        task = asyncio.get_running_loop().create_task(self._run(turn, executor, slots, place, contested, lazy))
         run.runner = task
-        log.begin_turn(task)
-        self._turns[task] = (run, place)
+        log.begin_turn(task, turn.call.peer)
+        self._turns[task] = (run, slots, place)
         task.add_done_callback(self._ended)
         if contested or not lazy:
             log.publish()  # Queued behind the executor's first step, so a quick turn is one write.
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         """Not part of `_run`, which never begins for a turn that is canceled at once."""
-        run, place = self._turns.pop(task)
-        self._slots.leave(place)
+        run, slots, place = self._turns.pop(task)
+        slots.leave(place)
+        if self._ordering:
+            self._ordering.leave(run)
         log = run.log
         if log.visible < log.version and log.is_stored and log.footprint.is_large:
             storing = asyncio.create_task(_leave_when_stored(run))
@@ -103,69 +130,90 @@ class Runner:
             with suppress(asyncio.CancelledError):
                 task.result()  # The task lets go of the error, whose traceback holds the turn that holds the task.
 
-    async def _run(self, turn: Turn, executor: Executor, place: Place, contested: bool, lazy: bool) -> None:
+    async def _run(
+        self, turn: Turn, executor: Executor, slots: Slots, place: Place, contested: bool, lazy: bool
+    ) -> None:
         run = run_of(turn)
         log = run.log
         TASK_ID.set(turn.task_id)
         try:
-            if contested:
-                await log.reach(log.version)
-            if place.called:
-                if lazy:
-                    log.publish()
-                await place.called
-            self._started[run] = time.monotonic()
+            if contested or place.called:
+                await self._get_ready(run, slots, place, contested)
+            self._started[run.agent][run] = time.monotonic()
             if log.fold.state == t.TASK_STATE_SUBMITTED and not lazy:
                 log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
             result = await executor(turn)
             if result is not None:
                 await turn.add_artifact(result)
             if run.is_current:
-                await self._conclude(run)
+                await self._conclude(run, lazy)
         except (Exception, asyncio.CancelledError, SystemExit) as error:
             if run.is_current:
                 self._crash(run, error)
         finally:
-            self._started.pop(run, None)
+            self._started[run.agent].pop(run, None)
             if run.is_current:
                 log.end_turn()
 
-    async def _conclude(self, run: Run) -> None:
+    async def _get_ready(self, run: Run, slots: Slots, place: Place, contested: bool) -> None:
+        """Waits for the task's lease, its context and a slot, in that order."""
+        log = run.log
+        log.publish()
+        try:
+            if contested:
+                await log.reach(log.version)
+            if self._ordering:
+                await self._ordering.take_turn(run, on_waiting=partial(slots.park, place))
+                slots.unpark(place)
+            if place.called:
+                await place.called
+            await run.restore(counts_tries=self._agent.resume)
+        except UnavailableError as error:
+            # As after a failed write, the task is resumed or failed once the store works again.
+            self._logs.note_failed_write()
+            log.close(error)
+            raise
+
+    async def _conclude(self, run: Run, lazy: bool) -> None:
         log = run.log
         reply = run.reply
         if reply and not run.is_stored:
-            log.close(Replied(reply))
+            # A lazy agent's reply leaves nothing however late it comes, unless there is something to keep.
+            record = None if lazy and not log.has_context_value else record_reply(self._logs, log, reply)
+            log.close(Replied(reply, record))
+        elif reply:
+            event = reply_event(log.fold.task, reply)
+            await run.write(event)
+            run.reply = event.status_update.status.message
         elif log.fold.state in RUNNING or (run.ending and log.fold.state not in FINISHED):
             ending = run.ending or _COMPLETION
             event = status_event(log.fold.task, ending.state, ending.message)
             if ending.message:
                 await run.write(event)
-                if reply:
-                    run.reply = event.status_update.status.message
             else:
                 log.append(event)
 
     def _crash(self, run: Run, error: BaseException) -> None:
         log = run.log
         run.reply = None
+        if self._on_error:
+            self._on_error(run.fold.task_id, error)
         if isinstance(error, A2AError) and run.may_reply and not run.is_stored:
             log.close(error)  # No task has been opened, so the call itself is refused.
-            return
-        state = next((ending for kind, ending in _SPOKEN.items() if isinstance(error, kind)), None)
-        if state:
-            reason = str(error)
-        else:
+        elif isinstance(error, ResourceExhaustedError):
+            log.fail(Failure.LIMIT_EXCEEDED, error)
+        elif not isinstance(error, _REFUSALS):
             logger.error("the executor failed", exc_info=error, extra={"task_id": run.fold.task_id})
-            state = t.TASK_STATE_FAILED
-            reason = "The agent failed; the server's log has the details."
-        if log.fold.state not in FINISHED:
-            log.append(status_event(log.fold.task, state, agent_message(reason)))
+            log.fail(Failure.EXECUTOR_CRASHED)
+        elif log.fold.state not in FINISHED:
+            log.append(status_event(log.fold.task, t.TASK_STATE_REJECTED, agent_message(str(error))))
 
-    def fail(self, log: TaskLog, reason: str) -> None:
+    def fail(self, log: TaskLog, failure: Failure, detail: object = None) -> None:
+        """Stops a task's turn, and fails the task if it is running."""
         log.stop_runner()
         if log.fold.state in RUNNING and not log.error:
-            logger.warning("task failed: %s", reason, extra={"task_id": log.key[1]})
-            log.append(status_event(log.fold.task, t.TASK_STATE_FAILED, agent_message(reason)))
+            logger.warning("task failed: %s", failure.explain(detail), extra={"task_id": log.key[1]})
+            log.fail(failure, detail)
 
     async def cancel(self, key: Key) -> TaskLog:
         log = await self._logs.open(key)
@@ -181,26 +229,36 @@ class Runner:
             log = await self._logs.seize(key)  # A busy runner elsewhere would win every round.
 
     def fail_overdue(self) -> None:
-        limit = self._limits.turn_timeout
-        while self._started:
-            run, started = next(iter(self._started.items()))
-            if time.monotonic() - started < limit:
-                return
-            del self._started[run]
-            if run.is_current:
-                self.fail(run.log, f"The turn ran too long: the limit turn_timeout is {limit:g} s.")
+        for agent, turns in list(self._started.items()):
+            limit = self._own_timeouts.get(agent, self.turn_timeout)
+            while turns:
+                run, started = next(iter(turns.items()))
+                if time.monotonic() - started < limit:
+                    break
+                del turns[run]
+                if run.is_current:
+                    self.fail(run.log, Failure.TURN_TIMEOUT, limit)
+            if not turns:
+                del self._started[agent]
 
-    async def close(self, grace: float, resumable: Callable[[TaskLog], bool]) -> None:
+    async def drain(self, agent: str) -> None:
+        """Waits for the turns that an agent has now."""
+        turns = [task for task, (run, _, _) in self._turns.items() if run.agent == agent]
+        if turns:
+            await asyncio.wait(turns)
+
+    async def close(self, grace: float) -> None:
         """Lets turns finish for a while, then fails those that the next process could not pick up."""
         self._closing = True
-        logs = [run.log for run, _ in self._turns.values()]
         if self._turns:
             await asyncio.wait(self._turns, timeout=grace)
-        for log in logs:
-            if log.has_runner and resumable(log):
-                log.stop_runner()
-            elif log.has_runner:
-                self.fail(log, "The server shut down before the task finished.")
+        for run, _, _ in list(self._turns.values()):
+            if not run.is_current:
+                continue
+            if self._logs.store.durable and self._agent.resumer(run.notes):
+                run.hand_over()
+            else:
+                self.fail(run.log, Failure.SHUTDOWN)
         await self._logs.settle()
         if self._turns:
-            await asyncio.wait(self._turns, timeout=2)  # Time for executors' `finally` blocks.
+            await asyncio.wait(self._turns, timeout=_CLEAN_UP_SECONDS)

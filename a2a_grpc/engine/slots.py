@@ -28,12 +28,12 @@ class Place:
 class _Share:
     running: int = 0
     queue: dict[Place, None] = field(default_factory=dict)
+    parked: set[Place] = field(default_factory=set)
+    """Turns that wait for something other than a slot. They count as queued, and are passed over."""
 
 
 class Slots:
     def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._least_share = limits.turns_of_one_caller(alone=False)
         self._running = 0
         self._queued = 0
         self._shares: dict[str, _Share] = {}
@@ -41,6 +41,13 @@ class Slots:
         """Callers with a queued turn that could run, in the order in which they are served."""
         self._latest: str | None = None
         self._company_until = -math.inf
+        self.set_limits(limits)
+
+    def set_limits(self, limits: Limits) -> None:
+        self._limits = limits
+        self._least_share = limits.turns_of_one_caller(alone=False)
+        self._rotation |= {account: share for account, share in self._shares.items() if share.queue}
+        self._serve()
 
     def _most_running(self) -> int:
         return self._limits.turns_of_one_caller(alone=time.monotonic() >= self._company_until)
@@ -52,19 +59,19 @@ class Slots:
             return True
         return not share.queue and (share.running < self._least_share or share.running < self._most_running())
 
-    def check_room(self, account: str) -> None:
+    def check_room(self, account: str, parked: bool = False) -> None:
         """Refuses a turn that could neither run nor queue."""
         if account != self._latest:
             if self._latest is not None:
                 self._company_until = time.monotonic() + COMPANY_SECONDS
             self._latest = account
         share = self._shares.get(account)
-        if not self._may_run(share):
+        if parked or not self._may_run(share):
             self._check_queue(share or _Share(), callers=len(self._shares) + (share is None))
 
     def _check_queue(self, share: _Share, callers: int) -> None:
         limits = self._limits
-        queued = len(share.queue)
+        queued = len(share.queue) + len(share.parked)
         if limits.max_turns_per_caller:
             own_limit = limits.max_turns_per_caller
             own_places = max(math.ceil(limits.max_queued_turns * own_limit / limits.max_turns), own_limit)
@@ -77,16 +84,37 @@ class Slots:
         if queued < limits.max_queued_turns // callers and self._queued < 2 * limits.max_queued_turns:
             return
         what = f"{self._running} turns are running (max_turns) and the queue is full"
+        if self._running < limits.max_turns and share.parked:
+            what = "the queue is full of turns that wait for their contexts"
         raise busy("max_queued_turns", limits.max_queued_turns, what)
 
-    def enter(self, account: str) -> Place:
+    def enter(self, account: str, parked: bool = False) -> Place:
+        place = Place(account)
+        self._seat(place, parked)
+        return place
+
+    def park(self, place: Place) -> None:
+        """Gives up a turn's slot, or its place in the rotation, until `unpark`."""
+        self.leave(place)
+        self._seat(place, parked=True)
+
+    def unpark(self, place: Place) -> None:
+        if place in self._shares[place.account].parked:
+            self.leave(place)
+            self._seat(place, parked=False)
+
+    def _seat(self, place: Place, parked: bool) -> None:
+        account = place.account
         share = self._shares.get(account)
         may_run = self._may_run(share)
         if share is None:
             share = _Share()
             self._shares[account] = share
-        place = Place(account)
-        if may_run:
+        place.called = None
+        if parked:
+            share.parked.add(place)
+            self._queued += 1
+        elif may_run:
             share.running += 1
             self._running += 1
         else:
@@ -95,13 +123,15 @@ class Slots:
             self._queued += 1
             self._rotation.setdefault(account, share)
             self._serve()
-        return place
 
     def leave(self, place: Place) -> None:
         account = place.account
         share = self._shares[account]
         if place in share.queue:
             del share.queue[place]
+            self._queued -= 1
+        elif place in share.parked:
+            share.parked.remove(place)
             self._queued -= 1
         else:
             share.running -= 1
@@ -110,7 +140,7 @@ class Slots:
                 self._requeue(account, share)
         if not share.queue:
             self._rotation.pop(account, None)
-            if not share.running:
+            if not (share.running or share.parked):
                 del self._shares[account]
         if self._rotation:
             self._serve()

@@ -11,16 +11,23 @@ from google.protobuf.message import DecodeError
 from a2a_grpc import types as t
 from a2a_grpc.engine.feed import Feed
 from a2a_grpc.engine.snapshots import Base, is_snapshot_due
-from a2a_grpc.errors import InternalError
-from a2a_grpc.store.base import Conflict, Key, Record, Webhook, Write
+from a2a_grpc.errors import InternalError, TaskNotFoundError
+from a2a_grpc.store.base import Conflict, Entry, Key, Origin, Private, Record, Webhook, Write
+from a2a_grpc.task.failures import Failure, failure_event
 from a2a_grpc.task.fold import Fold
-from a2a_grpc.task.states import RUNNING, State
+from a2a_grpc.task.outcome import Outcome
+from a2a_grpc.task.states import FINISHED, RUNNING, State
 
 if TYPE_CHECKING:
     from a2a_grpc.engine.log import Logs
 
 logger = logging.getLogger("a2a_grpc")
 _NO_SNAPSHOT = Base()
+_NO_ORIGIN = Origin("", "", "", "", "")
+ENTRY_NOTES = {Entry.REQUEST: "has_request", Entry.VALUE: "has_value"}
+"""A task's notes say which entries it has, so that no other task is asked for them."""
+TENANT_NOTE = "tenant"
+"""Where a bridge keeps the tenant, for tasks that were stored without their origin."""
 
 
 class TaskLog(Feed):
@@ -31,11 +38,18 @@ class TaskLog(Feed):
         self.key = key
         self.notes: dict[str, str] = {}
         """Stored with the next write."""
+        self.origin: Origin | None = None
+        self._private: Private | None = None
+        """Stored with the next write."""
         self._webhook: Webhook | None = None
         """Registered by the next write."""
         self._runner: asyncio.Task[None] | None = None
         """The executor that may write here, if it runs in this process."""
         self._began: float | None = None
+        self._peer = ""
+        self._failure = ""
+        self._stopped_at = 0
+        """The timestamp of the latest ending that has gone to the store."""
         self.sent = 0
         """The version that the store has been given."""
         self._logs = logs
@@ -56,18 +70,28 @@ class TaskLog(Feed):
         return self.sent > 0
 
     @property
+    def tenant(self) -> str:
+        return self.origin.tenant if self.origin else self.notes.get(TENANT_NOTE, "")
+
+    @property
+    def has_context_value(self) -> bool:
+        """Whether one waits for the next write."""
+        return self._private is not None and self._private.context_value is not None
+
+    @property
     def has_runner(self) -> bool:
         return self._runner is not None
 
     def is_run_by(self, runner: asyncio.Task[None] | None) -> bool:
         return self._runner is runner
 
-    def begin_turn(self, runner: asyncio.Task[None]) -> None:
+    def begin_turn(self, runner: asyncio.Task[None], peer: str) -> None:
         """Gives an executor the right to write here, and stops any that had it."""
         if self._runner:
             self.stop_runner()
         self._runner = runner
         self._began = time.monotonic()
+        self._peer = peer
 
     def stop_runner(self) -> None:
         """Takes that right away, and cancels the executor unless it is the one who calls."""
@@ -100,6 +124,10 @@ class TaskLog(Feed):
         other = await self._logs.find((self.key[0], task_id))
         return other.notes
 
+    async def load_entry(self, entry: Entry) -> bytes:
+        """Empty if the task has none."""
+        return await self._logs.store.load_entry(self.key, entry) if ENTRY_NOTES[entry] in self.notes else b""
+
     async def context_predates_format_2(self) -> bool:
         """Whether this task's context held a task when the store left format 1."""
         return await self._logs.store.context_predates_format_2(self.key[0], self.fold.context_id)
@@ -109,6 +137,47 @@ class TaskLog(Feed):
     def append(self, event: t.StreamResponse) -> None:
         self.add(event, event.SerializeToString())
         self.publish()
+
+    def fail(self, failure: Failure, detail: object = None) -> None:
+        """Ends the task for a reason of the server's, unless it has finished."""
+        if self.fold.state not in FINISHED:
+            self._failure = failure.value
+            self.append(failure_event(self.fold.task, failure, detail))
+
+    def mark(self) -> None:
+        """Sees that there will be a next write, to carry the notes and whatever else is private."""
+        if self.sent == self.version:
+            self.add_mark()
+
+    def keep(self, entry: Entry, data: bytes) -> None:
+        """The next write replaces an entry."""
+        self._private = self._private or Private()
+        self._private.entries[entry] = data
+        self.notes[ENTRY_NOTES[entry]] = ""
+
+    def drop(self, entry: Entry) -> None:
+        """The next write empties an entry."""
+        note = ENTRY_NOTES[entry]
+        self.notes.pop(note, None)
+        if note in self._stored_notes:
+            self._private = self._private or Private()
+            self._private.entries[entry] = b""
+        elif self._private:
+            self._private.entries.pop(entry, None)
+
+    def keep_context_value(self, data: bytes) -> None:
+        """The next write replaces the value of the task's context."""
+        self._private = self._private or Private()
+        self._private.context_value = data
+
+    def take_over(self, unstored: "TaskLog") -> None:
+        """Begins as another log has, which is not going to be stored."""
+        self.begin(unstored.fold.task, unstored.events[0])
+        self.origin = unstored.origin
+        self._began = unstored._began
+        self._peer = unstored._peer
+        if unstored._private:
+            self._private = Private(context_value=unstored._private.context_value)
 
     def publish(self) -> None:
         """Commits what has been added, together with whatever follows before the loop's next round."""
@@ -122,26 +191,37 @@ class TaskLog(Feed):
             return
         state = self.fold.state
         timestamp = self.fold.task.status.timestamp
+        updated = timestamp.seconds * 1_000_000 + timestamp.nanos // 1000
+        if self.notes and state in FINISHED:
+            for entry in Entry:
+                self.drop(entry)
         write = Write(
             self.key,
             self.sent,
             self.events[self.sent - self.version :],
             self.fold.context_id,
             state,
-            timestamp.seconds * 1_000_000 + timestamp.nanos // 1000,
+            updated,
             self._snapshot_if_due(),
             None if self.notes == self._stored_notes else self._changed_notes(),
             self._leased,
             self._webhook,
+            None if self.sent else self.origin,
+            self._private,
         )
         self.sent = self.version
         self._webhook = None
+        self._private = None
         self._leased = state in RUNNING
+        ending = None
+        if not self._leased and updated != self._stopped_at:
+            ending = state
+            self._stopped_at = updated
         done = self._logs.store.append(write)
         if done.done():
-            self._written(done, state)
+            self._written(done, ending)
         else:
-            done.add_done_callback(lambda done: self._written(done, state))
+            done.add_done_callback(lambda done: self._written(done, ending))
 
     def _snapshot_if_due(self) -> bytes | None:
         if not is_snapshot_due(self._base, self.fold.state, self.version, self.size):
@@ -153,7 +233,7 @@ class TaskLog(Feed):
         self._stored_notes = dict(self.notes)
         return json.dumps(self.notes).encode()
 
-    def _written(self, done: asyncio.Future[bool], state: State) -> None:
+    def _written(self, done: asyncio.Future[bool], ending: State | None) -> None:
         error = done.exception()
         if isinstance(error, Exception):
             if not isinstance(error, Conflict):
@@ -163,13 +243,31 @@ class TaskLog(Feed):
         if done.result():
             self._logs.note_webhook_owed()
         self.show(self.sent)
-        if state not in RUNNING:
-            self._logs.on_outcome(state, time.monotonic() - self._began if self._began else None)
-            self._began = None
+        if ending:
+            self._report(ending)
         if self.sent < self.version:
             self._flush()
         else:
             self._flushing = False
+
+    def _report(self, ending: State) -> None:
+        logs = self._logs
+        logs.note_news(self.key)
+        if logs.on_ending:
+            origin = self.origin or _NO_ORIGIN
+            outcome = Outcome(
+                state=ending,
+                seconds=time.monotonic() - self._began if self._began else None,
+                task_id=self.key[1],
+                context_id=self.fold.context_id,
+                failure=self._failure if ending in FINISHED else "",
+                agent=origin.agent,
+                caller=origin.caller_name,
+                scheme=origin.caller_scheme,
+                peer=self._peer if self._began else "",
+            )
+            logs.on_ending(outcome)
+        self._began = None
 
     def close(self, error: Exception) -> None:
         super().close(error.with_traceback(None))  # Its frames would keep a request in memory.
@@ -203,7 +301,9 @@ class TaskLog(Feed):
         if self.version != self.visible:
             return
         record = await self._logs.store.load(self.key, self.version)
-        if record and self.version == self.visible and record.version > self.version:
+        if record is None:
+            self.close(TaskNotFoundError.of(self.key[1]))  # It has been erased.
+        elif self.version == self.visible and record.version > self.version:
             self.stop_runner()  # Another process has taken the task over.
             self._restore(record._replace(events=record.events[self.version - record.version :]))
 
@@ -222,6 +322,7 @@ class TaskLog(Feed):
             self.close(InternalError(problem))
             raise InternalError(problem) from None
         self._stored_notes = dict(self.notes)
+        self.origin = record.origin or self.origin
         self.version = record.version
         self.sent = record.version
         self._leased = False

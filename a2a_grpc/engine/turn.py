@@ -70,6 +70,36 @@ class Turn:
         """The card's extensions that this caller turned on."""
         return self.call.activated
 
+    @property
+    def resources(self) -> Any:
+        """What the agent's `lifespan` yields, or None."""
+        return self._run.resources
+
+    @property
+    def resumed(self) -> bool:
+        """Whether an earlier run of this turn was cut short. That run may have done any part of the work."""
+        return self._run.resumed
+
+    @property
+    def saved(self) -> Any:
+        """The value that this task last saved, in this turn or an earlier one, as plain JSON; or None."""
+        return self._run.saved
+
+    async def save(self, value: object) -> None:
+        """Stores JSON or a pydantic model with the task, where callers cannot see it, and returns once that is done.
+
+        Events that come straight before it, with nothing else awaited between, are stored with it or not at all.
+        """
+        await self._run.save(value)
+
+    async def load_context(self) -> Any:
+        """The value that was last saved for this caller and context, as plain JSON; or None."""
+        return await self._run.load_context()
+
+    async def save_context(self, value: object) -> None:
+        """Replaces that value. Like an event, it is stored before callers see anything that follows it."""
+        self._run.save_context(value)
+
     def parse(self, model: type[Model]) -> Model:
         """The first data part as a pydantic model, or any type that pydantic validates."""
         from pydantic import TypeAdapter, ValidationError
@@ -110,9 +140,16 @@ class Turn:
         id: str = "",
         description: str = "",
         metadata: Mapping[str, Any] | None = None,
+        append: bool = False,
     ) -> "ArtifactWriter":
-        """An artifact to write chunk by chunk, in `async with`. An earlier one with the same id is replaced."""
-        return ArtifactWriter(self._run, name, id or new_id(), description, metadata)
+        """An artifact to write chunk by chunk, in `async with`.
+
+        An earlier one with the same id is replaced or, with `append`, continued.
+        """
+        if append and not id:
+            raise ValueError("append needs the id of the artifact to continue")
+        continues = append and self._run.fold.artifact(id) is not None
+        return ArtifactWriter(self._run, name, id or new_id(), description, metadata, continues)
 
     async def add_artifact(
         self,
@@ -181,14 +218,23 @@ def run_of(turn: Turn) -> Run:
 class ArtifactWriter:
     """Appends chunks to one artifact. Leaving `async with` marks the last one."""
 
-    def __init__(self, run: Run, name: str, id: str, description: str, metadata: Mapping[str, Any] | None):
+    def __init__(
+        self,
+        run: Run,
+        name: str,
+        id: str,
+        description: str,
+        metadata: Mapping[str, Any] | None,
+        continues: bool = False,
+    ) -> None:
         self.id = id
         self._run = run
         self._name = name
         self._description = description
         self._metadata = metadata
-        self._chunks = 0
-        """Those that are written, or are waiting for room."""
+        self._continues = continues
+        self._chunks = int(continues)
+        """Those that are written, or are waiting for room. What an earlier writer left counts as one."""
         self._written = 0
         """The log's version after our latest chunk."""
         self._closed = False
@@ -233,7 +279,7 @@ class ArtifactWriter:
 
     async def __aexit__(self, error: object, *_: object) -> None:
         log = self._run.log
-        if error or self._closed or not self._written:
+        if error or self._closed or not (self._written or self._continues):
             return
         if log.amend(self._written, _LAST_CHUNK):
             self._closed = True

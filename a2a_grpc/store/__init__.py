@@ -4,9 +4,25 @@ from a2a_grpc.errors import SetupError
 from a2a_grpc.store.base import Store
 from a2a_grpc.store.health import Health
 
+_POSTGRES = ("postgresql://", "postgres://")
+
+
+def check_store(url: str) -> None:
+    """Raises the `SetupError` of a URL that could never be opened, and touches nothing."""
+    if url.startswith(_POSTGRES):
+        try:
+            from a2a_grpc.store.postgres.link import check_url
+        except ModuleNotFoundError as error:
+            raise SetupError(f"PostgreSQL needs {error.name}: install a2a-grpc with its `postgres` extra") from None
+        check_url(url)
+    elif url != "memory" and not url.startswith("sqlite:"):
+        # The rest of the URL may hold a password.
+        raise SetupError(f"unknown store {url.partition(':')[0]!r}: use memory, sqlite:PATH or postgresql://…")
+
 
 async def open_store(url: str, health: Health | None = None) -> Store:
     """Opens `memory`, `sqlite:PATH` or `postgresql://…`. The store keeps `health` up to date."""
+    check_store(url)
     health = health or Health()
     if url == "memory":
         from a2a_grpc.store.memory import MemoryStore
@@ -16,11 +32,6 @@ async def open_store(url: str, health: Health | None = None) -> Store:
         from a2a_grpc.store.sqlite.store import SqliteStore
 
         return await SqliteStore.open(url.removeprefix("sqlite:"), health)
-    if url.startswith(("postgresql://", "postgres://")):
-        try:
-            from a2a_grpc.store.postgres.store import PostgresStore
-        except ModuleNotFoundError as error:
-            raise SetupError(f"PostgreSQL needs {error.name}: install a2a-grpc with its `postgres` extra") from None
-        return await PostgresStore.open(url, health)
-    # The rest of the URL may hold a password.
-    raise SetupError(f"unknown store {url.partition(':')[0]!r}: use memory, sqlite:PATH or postgresql://…")
+    from a2a_grpc.store.postgres.store import PostgresStore
+
+    return await PostgresStore.open(url, health)

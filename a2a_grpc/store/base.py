@@ -2,15 +2,87 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from a2a_grpc.task.states import RUNNING
+
+if TYPE_CHECKING:
+    from a2a_grpc.store.overview import Overview
 
 Key = tuple[str, str]
 """A task's owner and id. With the owner in the key, nobody can even name another's task."""
 NEVER = 2**62
 """Later than any time. A store's times are microseconds since 1970."""
+REPLIES = "+replies"
+"""Ends the owner of a plain reply's record. That keeps it from ListTasks, though it is part of the owner's context."""
+LATE_COMMIT = 5_000_000
+"""A turn that is stored more than this long after a later one of its context has begun may lose its place."""
+
+
+def without_replies(owner: str) -> str:
+    return owner.removesuffix(REPLIES)
+
+
+class Origin(NamedTuple):
+    """Whom a task is for, in words, since its owner is a digest."""
+
+    agent: str
+    """Its name among a bridge's agents. A lone agent has none."""
+    tenant: str
+    caller_name: str
+    caller_scheme: str
+    caller_scopes: str
+    """Sorted, and joined by spaces."""
+
+
+class Entry(IntEnum):
+    """What a task keeps beside its log, out of callers' sight. Stores hold these numbers."""
+
+    REQUEST = 0
+    VALUE = 1
+
+
+@dataclass(slots=True)
+class Private:
+    """The part of a write that no reader of the task is given."""
+
+    entries: dict[Entry, bytes] = field(default_factory=dict)
+    """Each replaces the one before it."""
+    context_value: bytes | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.entries.values())) + len(self.context_value or b"")
+
+
+class Standing(NamedTuple):
+    """Where a running task stands among those of its context."""
+
+    arrived: int
+    """Its status timestamp, which does not change while it waits."""
+    version: int
+    """Changes whenever the context is held or let go. It is about when the latest holder arrived."""
+    holder: str | None
+    """The task that holds the context, if it is still running."""
+    ahead: str | None
+    """The running task that arrived last before this one."""
+
+
+class Agents(NamedTuple):
+    """Selects tasks by `Origin.agent`. A task with no origin counts as a lone agent's."""
+
+    names: frozenset[str]
+    only: bool
+    """Otherwise all but these."""
+
+    def include(self, origin: Origin | None) -> bool:
+        name = origin.agent if origin else ""
+        return (name in self.names) == self.only
+
+
+ALL_AGENTS = Agents(frozenset(), only=False)
 
 
 class Webhook(NamedTuple):
@@ -59,6 +131,9 @@ class Write:
     leased: bool = False
     """The write goes on with a running turn, so it needs the lease."""
     webhook: Webhook | None = None
+    origin: Origin | None = None
+    """For the write that creates the task."""
+    private: Private | None = None
 
     @property
     def version(self) -> int:
@@ -71,7 +146,8 @@ class Write:
 
     @property
     def size(self) -> int:
-        return sum(map(len, self.events)) + len(self.snapshot or b"")
+        size = sum(map(len, self.events)) + len(self.snapshot or b"")
+        return size + self.private.size if self.private else size
 
     @property
     def needs_log(self) -> bool:
@@ -86,6 +162,7 @@ class Record(NamedTuple):
     events: list[bytes]
     version: int
     notes: bytes
+    origin: Origin | None = None
 
 
 class Page(NamedTuple):
@@ -119,6 +196,8 @@ class Store(Protocol):
 
     shared: bool
     """Other processes write here too."""
+    durable: bool
+    """It outlives this process."""
 
     def append(self, write: Write) -> asyncio.Future[bool]:
         """Commits a write, or fails with `Conflict`. True if a webhook is now owed events."""
@@ -138,6 +217,30 @@ class Store(Protocol):
     async def context_predates_format_2(self, owner: str, context_id: str) -> bool:
         """Whether the context held a task when the store left format 1. The answer never changes."""
 
+    async def load_entry(self, key: Key, entry: Entry) -> bytes:
+        """Empty if there is none."""
+
+    async def load_context(self, owner: str, context_id: str) -> bytes:
+        """A context's value; empty if there is none. It lasts as long as any task of the context."""
+
+    async def standing(self, key: Key) -> Standing | None:
+        """None unless the task is running."""
+
+    async def hold_context(self, key: Key, at: int, *, held: bool, after: int, version: int) -> bool:
+        """Gives a task's context to that task, or else to none.
+
+        It does so only if the task's version is still `at`, and `Standing.version` is still `after`.
+        """
+
+    async def unanswered(self, before: int, agents: Agents, limit: int) -> list[tuple[Key, int]]:
+        """Tasks, with their versions, that have been waiting since before then."""
+
+    async def delete(self, key: Key) -> bool:
+        """Deletes a task with all that it has, in whatever state, and tells other processes. False if there is none."""
+
+    async def forget_owner(self, owner: str) -> None:
+        """Deletes what is left of an owner who has no tasks."""
+
     async def seize(self, key: Key) -> None:
         """Takes a running task's lease, so that its runner can write no more."""
 
@@ -145,10 +248,10 @@ class Store(Protocol):
         """Running tasks, with their versions, whose runner is dead or, with `own`, this process."""
 
     def watch(self, versions: Callable[[], Mapping[Key, int]], changed: Callable[[Key], None]) -> None:
-        """Reports each task that another process moves past the version that `versions` gives."""
+        """Reports each task that another process deletes, or moves past the version that `versions` gives."""
 
-    async def purge(self, before: int) -> int:
-        """Deletes a batch of the tasks that finished before then; returns 0 once nothing is left to do.
+    async def purge(self, before: int, agents: Agents = ALL_AGENTS, since: int = -NEVER) -> int:
+        """Deletes a batch of the tasks that finished between those times; returns 0 once nothing is left to do.
 
         A task stays while a webhook is owed its events, unless that webhook was parked before then.
         """
@@ -178,5 +281,8 @@ class Store(Protocol):
 
     async def wake_lane(self, lane: str, limit: int) -> int:
         """Wakes webhooks that wait for a lane, those that are due first; returns how many."""
+
+    def overview(self) -> "Overview":
+        """What operators see: the tasks of all owners."""
 
     async def close(self) -> None: ...

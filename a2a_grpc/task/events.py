@@ -6,6 +6,9 @@ from a2a_grpc import types as t
 from a2a_grpc.task.states import State
 from a2a_grpc.values import fill_part, new_id
 
+REPLY_KEY = "a2a-grpc/reply"
+"""In the metadata of a task whose last status message is a plain reply, which came after the task had been opened."""
+
 
 def stamp(status: t.TaskStatus) -> None:
     """Stores order tasks by microseconds, so a timestamp is no finer."""

@@ -42,7 +42,7 @@ class Fold:
             self.answered = t.TaskStatus.FromString(self.task.status.SerializeToString())
             self._retire_status_message()
             self.task.history.append(event.message)
-        else:
+        elif kind == "status_update":
             self._apply_status(event.status_update)
 
     def _retire_status_message(self) -> None:

@@ -23,7 +23,11 @@ _PATIENCE = 8
 """Seconds of an outage that are waited out, unless the lease is longer than usual."""
 _TIMEOUT = 15
 _FAILED = "the task store failed; the server's log has the cause"
-_FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+_BAD_URL = (
+    "the store's URL is not valid: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+    "with any of @ / ? # % [ ] in the password percent-encoded"
+)
+FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # By SQLSTATE: a lost connection, a deadlock, a restart, no free connection, a primary that has become a standby.
 _PASSING = ("08", "40", "57P", "53300", "25006")
 # A plan made while the tables were small is kept when they are large, and a join planned then can be quadratic.
@@ -40,11 +44,18 @@ RETURNING lease
 """
 
 
+def check_url(url: str) -> None:
+    try:
+        read_url(url)
+    except (ValueError, OverflowError):
+        raise SetupError(_BAD_URL) from None
+
+
 def token() -> int:
     return secrets.randbits(63)
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     # The lines after the first may quote a row.
     return str(error).partition("\n")[0] or "no answer in time"
 
@@ -75,12 +86,9 @@ class Link:
             await self._prepare()
             db = await self._listen()
         except (ValueError, OverflowError):
-            raise SetupError(
-                "the store's URL is not valid: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "with any of @ / ? # % [ ] in the password percent-encoded"
-            ) from None
-        except _FAILURES as error:
-            raise SetupError(f"cannot open the PostgreSQL store: {_cause(error)}") from None
+            raise SetupError(_BAD_URL) from None
+        except FAILURES as error:
+            raise SetupError(f"cannot open the PostgreSQL store: {cause_of(error)}") from None
         self._pool = await asyncpg.create_pool(
             self._address.url,
             min_size=0,
@@ -91,23 +99,23 @@ class Link:
         )
         self._heart = asyncio.create_task(self._beat(db))
 
-    async def _connect(self) -> asyncpg.Connection:
+    async def connect(self) -> asyncpg.Connection:
         address = self._address
         return await asyncpg.connect(
             address.url, timeout=address.connect_timeout, command_timeout=_TIMEOUT, statement_cache_size=0
         )
 
     async def _prepare(self) -> None:
-        db = await self._connect()
+        db = await self.connect()
         try:
-            await check_server(db, self._connect)
+            await check_server(db, self.connect)
             await prepare(db)
         finally:
             db.terminate()
 
     async def _listen(self) -> asyncpg.Connection:
         """The heartbeat has this connection to itself, so it waits behind nothing and shows when it is lost."""
-        db = await self._connect()
+        db = await self.connect()
         try:
             await db.execute(_SESSION)
             await read_format(db)
@@ -145,8 +153,8 @@ class Link:
                     # A connection that has gone silent is replaced while there is some lease left.
                     async with asyncio.timeout(self._seconds / 3):
                         await self._renew(db.fetch)
-                except (*_FAILURES, SetupError) as error:
-                    self._health.failed(_cause(error))
+                except (*FAILURES, SetupError) as error:
+                    self._health.failed(cause_of(error))
                     db.terminate()
         finally:
             db.terminate()
@@ -183,13 +191,13 @@ class Link:
                         with suppress(asyncpg.InterfaceError):  # The pool has taken it back already.
                             db.terminate()  # Or the pool would wait for a silent server to confirm a cancel.
                         raise
-            except _FAILURES as error:
+            except FAILURES as error:
                 state = getattr(error, "sqlstate", None)
                 if state and not state.startswith(_PASSING):
-                    logger.error("the task store failed: %s", _cause(error))
+                    logger.error("the task store failed: %s", cause_of(error))
                     raise RefusedError(_FAILED) from None
                 if time.monotonic() - min(began, self._renewed) > patience:
-                    self._health.failed(_cause(error))
+                    self._health.failed(cause_of(error))
                     raise UnavailableError(_FAILED) from None
             on_retry()
             await asyncio.sleep(0.1)

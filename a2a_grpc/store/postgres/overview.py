@@ -8,7 +8,7 @@ import asyncpg
 from a2a_grpc.errors import UnavailableError
 from a2a_grpc.store.base import Key
 from a2a_grpc.store.overview import Parked, ParkedQuery, Summary, TaskQuery
-from a2a_grpc.store.postgres.link import _FAILURES, Link, _cause
+from a2a_grpc.store.postgres.link import FAILURES, Link, cause_of
 from a2a_grpc.store.postgres.schema import hashed
 
 # An index's row is limited in size, and a caller's name is not.
@@ -114,13 +114,13 @@ class PostgresOverview:
 
     async def prepare(self) -> None:
         try:
-            db = await self._link._connect()
+            db = await self._link.connect()
             try:
                 await _build_indexes(db)
             finally:
                 db.terminate()
-        except _FAILURES as error:
-            raise UnavailableError(f"the task store failed: {_cause(error)}") from None
+        except FAILURES as error:
+            raise UnavailableError(f"the task store failed: {cause_of(error)}") from None
 
     async def _summaries(self, sql: str, *values: object) -> list[Summary]:
         return [_summary(row) for row in await self._link.fetch(sql, *values)]

@@ -48,7 +48,7 @@ ALTER TABLE a2a_tasks
     ADD agent bytea, ADD tenant bytea, ADD caller_name bytea, ADD caller_scheme bytea, ADD caller_scopes bytea,
     -- Tells a statement that has counted the task's webhooks whether another has added one since.
     ADD webhooks_added bigint NOT NULL DEFAULT 0;
--- Private entries in a task's log. Each follows the event `version`.
+-- A task's private entries. Here `version` is the kind of entry.
 CREATE TABLE a2a_saved (
     task bytea REFERENCES a2a_tasks ON DELETE CASCADE, version bigint, batch bigint NOT NULL, data bytea NOT NULL,
     PRIMARY KEY (task, version));
@@ -79,10 +79,15 @@ SELECT pg_advisory_xact_lock(1093812583)
 _MIGRATION_TIMEOUT = 3600
 
 
+def key_prefix(owner: str) -> bytes:
+    """What is hashed before a task's id."""
+    return f"{len(owner)} {owner}".encode()
+
+
 def hashed(key: Key) -> bytes:
     """A task's `key` column."""
     owner, id = key
-    return hashlib.sha256(f"{len(owner)} {owner}{id}".encode()).digest()[:20]
+    return hashlib.sha256(key_prefix(owner) + id.encode()).digest()[:20]
 
 
 async def prepare(db: asyncpg.Connection) -> None:

@@ -51,7 +51,7 @@ ALTER TABLE tasks ADD COLUMN caller_scheme TEXT;
 ALTER TABLE tasks ADD COLUMN caller_scopes TEXT;
 -- With IN, every write would build a table of the finished states.
 CREATE INDEX tasks_finished ON tasks (updated) WHERE state >= 3 AND state <= 7 AND state != 6;
--- Private entries in a task's log. Each follows the event `version`.
+-- A task's private entries. Here `version` is the kind of entry.
 CREATE TABLE saved (
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE, version INTEGER NOT NULL, data BLOB NOT NULL,
     PRIMARY KEY (task, version));

@@ -4,7 +4,8 @@ from contextlib import closing
 from typing import NamedTuple
 
 from a2a_grpc.limits import MIB
-from a2a_grpc.store.base import NEVER
+from a2a_grpc.store.base import NEVER, Agents
+from a2a_grpc.store.sqlite.contexts import delete_task
 from a2a_grpc.store.sqlite.writer import Db
 
 _BATCH_SIZE = 2 * MIB
@@ -15,9 +16,9 @@ START = -NEVER
 # The states are written as the index has them.
 _EXPIRED = """
 SELECT row, updated FROM tasks INDEXED BY tasks_finished
-WHERE state >= 3 AND state <= 7 AND state != 6 AND updated >= ?1 AND updated < ?2
+WHERE state >= 3 AND state <= 7 AND state != 6 AND updated >= ?1 AND updated < ?2 AND {agents}
 AND NOT EXISTS (SELECT 1 FROM webhooks WHERE task = row AND owed AND (parked = 0 OR parked >= ?2))
-ORDER BY updated LIMIT ?3
+ORDER BY updated LIMIT {limit}
 """
 _SNAPSHOT = "SELECT version, length(data) FROM snapshots WHERE task = ?"
 _EVENTS = "SELECT version, length(data) FROM events WHERE task = ? ORDER BY version"
@@ -29,8 +30,16 @@ class Swept(NamedTuple):
     """Where the next batch begins, so that tasks which have to stay are passed over only once in a sweep."""
 
 
-def sweep(db: Db, start: int, before: int) -> Swept:
-    expired = db.execute(_EXPIRED, (start, before, _BATCH_TASKS)).fetchall()
+def agent_test(agents: Agents) -> str:
+    """A condition on `tasks`. Its parameters are `agents.names`."""
+    places = ", ".join("?" * len(agents.names))
+    test = "IN" if agents.only else "NOT IN"
+    return f"coalesce(agent, '') {test} ({places})"
+
+
+def sweep(db: Db, start: int, before: int, agents: Agents) -> Swept:
+    sql = _EXPIRED.format(agents=agent_test(agents), limit=_BATCH_TASKS)
+    expired = db.execute(sql, (start, before, *agents.names)).fetchall()
     room = _BATCH_SIZE
     for count, (task, updated) in enumerate(expired, 1):
         room -= _delete(db, task, room)
@@ -50,7 +59,7 @@ def _delete(db: Db, task: int, room: int) -> int:
                 rows.close()
                 db.execute("DELETE FROM events WHERE task = ? AND version <= ?", (task, version))
                 return cost
-    db.execute("DELETE FROM tasks WHERE row = ?", (task,))
+    delete_task(db, task)
     return cost + _cost(size)
 
 

@@ -1,4 +1,4 @@
-"""The `data` of events and snapshots. SQLite copies a bound or selected value twice, so large ones go round that."""
+"""The `data` of events, snapshots and entries. SQLite copies a value twice, so large ones go round that."""
 
 import sqlite3
 from collections.abc import Generator
@@ -24,6 +24,13 @@ def put_events(db: sqlite3.Connection, task: int, version: int, events: list[byt
         db.execute("INSERT INTO events VALUES (?, ?, ?)", (task, version, pack(events)))
     else:
         _put_large(db, "events", task, version, pieces(events))
+
+
+def put_entry(db: sqlite3.Connection, task: int, entry: int, data: bytes) -> None:
+    if len(data) < _LARGE:
+        db.execute("REPLACE INTO saved VALUES (?, ?, ?)", (task, entry, data))
+    else:
+        _put_large(db, "saved", task, entry, [data])
 
 
 def _put_large(db: sqlite3.Connection, table: str, task: int, version: int, parts: list[bytes]) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,10 @@ from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Agent, Executor
+from a2a_grpc.engine.task_log import TENANT_NOTE
 from a2a_grpc.engine.turn import Turn, run_of
+from a2a_grpc.guard import Unchecked
+from a2a_grpc.task.failures import Failure
 from a2a_grpc.task.states import RUNNING, STOPPED
 from a2a_grpc.values import digest
 from a2a_grpc_bridge.proxy.routing import route
@@ -27,7 +30,8 @@ from a2a_grpc_bridge.remote.upstream import Upstream
 
 logger = logging.getLogger("a2a_grpc")
 # Keys in a task's notes. They are stored, so they never change.
-_TENANT = "tenant"
+_TENANT = TENANT_NOTE
+_UNCHECKED = "unchecked"
 _TASK = "upstream_task"
 _CONTEXT = "upstream_context"
 _FRAIL = "frail"
@@ -54,6 +58,7 @@ _ASK_AGAIN = "The agent did not take the answer, so send another"
 @dataclass(frozen=True, kw_only=True)
 class Relay(Agent):
     upstreams: Mapping[str, Upstream]
+    """Read at each use, so agents can come and go."""
 
     @classmethod
     def to(cls, upstreams: Mapping[str, Upstream]) -> "Relay":
@@ -63,6 +68,9 @@ class Relay(Agent):
         card = t.AgentCard(capabilities=t.AgentCapabilities(streaming=True))
         relay = cls(run, card, lazy_task=True, upstreams=upstreams)
         return relay
+
+    def names(self) -> Collection[str]:
+        return self.upstreams.keys()
 
     async def extended(self, request: t.GetExtendedAgentCardRequest, call: s.Call) -> t.AgentCard:
         return await route(self.upstreams, request).get_extended_agent_card(request, call)
@@ -83,6 +91,8 @@ class Relay(Agent):
         return self.executor if _TASK in notes else None
 
     async def begin(self, operation: s.AnyOperation, request: object, call: s.Call, notes: Mapping[str, str]) -> Errand:
+        if _UNCHECKED in notes and call.caller.name:  # The store has only the name, which vouches for nothing.
+            call.caller = Unchecked(call.caller.name)
         errand = await route(self.upstreams, request).errands.begin(operation, request, call)
         if _CONTEXT in notes:
             errand.line.found.remember_context(notes[_TASK], notes[_CONTEXT])
@@ -105,7 +115,7 @@ class _RelayedTurn:
         headers = {name: value for name, value in turn.call.headers.items() if name != "idempotency-key"}
         self._call = replace(turn.call, headers=headers, deadline=None, new_task_id="")
         self._policy = Policy(patience=PATIENCE, silence=PATIENCE, until=END_OF_TURN, rests=END_OF_TURN, thorough=True)
-        self._resumed = not turn.message.parts  # A turn without a message is one picked up after a restart.
+        self._resumed = turn.resumed
         self._taken = False
         """The agent has shown that it is at work on this turn."""
 
@@ -122,7 +132,7 @@ class _RelayedTurn:
             if isinstance(error, _NOT_TAKEN) and _TASK in self._notes and not (self._resumed or self._taken):
                 await self._ask_again(error)
             elif self._run.fold.state in RUNNING:
-                await self._turn.fail(self._explain(error))
+                self._run.log.fail(Failure.UPSTREAM_FAILED, self._explain(error))
                 await self._abandon()
 
     def _explain(self, error: e.A2AError) -> str:
@@ -155,6 +165,8 @@ class _RelayedTurn:
         for name in ("task_push_notification_config", "history_length", "return_immediately"):
             request.configuration.ClearField(name)
         self._notes[_TENANT] = request.tenant
+        if isinstance(self._call.caller, Unchecked):
+            self._notes[_UNCHECKED] = ""
         errand = await self._relay.begin(s.STREAM, request, self._call, self._notes)
         await self._map_ids(request.message, errand)
         answering = bool(request.message.task_id)
