@@ -102,6 +102,10 @@ class Run:
         """False once a cancel, the watchdog or a later turn has taken the task away."""
         return self.log.is_run_by(self.runner)
 
+    @property
+    def is_resumable(self) -> bool:
+        return ENTRY_NOTES[Entry.REQUEST] in self.notes
+
     def check_current(self) -> None:
         if not self.is_current:
             raise asyncio.CancelledError("this turn is over")
@@ -142,7 +146,7 @@ class Run:
     async def will_run_again(self) -> bool:
         """For a turn that has been stopped: whether its task goes on elsewhere. True if the store cannot say."""
         log = self.log
-        if ENTRY_NOTES[Entry.REQUEST] not in self.notes or log.fold.state not in RUNNING or self.is_current:
+        if not self.is_resumable or log.fold.state not in RUNNING or self.is_current:
             return False
         if not isinstance(log.error, Conflict):
             return not isinstance(log.error, TaskNotFoundError)
