@@ -1,6 +1,7 @@
 """Takes on the running tasks that nothing runs any more: resumes each if its agent can, and else fails it."""
 
 import time
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
@@ -29,18 +30,29 @@ def owners_call(log: TaskLog, agent: str) -> Call:
     return Call(agent=agent)
 
 
+class _Stranger(NamedTuple):
+    """An orphan whose agent we do not have."""
+
+    tenant: str
+    version: int
+    since: float
+
+
 class Adoption:
     def __init__(self, agent: Agent, logs: Logs, runner: Runner, reader: Reader) -> None:
         self._agent = agent
         self._logs = logs
         self._runner = runner
         self._reader = reader
-        self._strangers: dict[Key, tuple[str, float]] = {}
-        """The tenant of each orphan whose agent we do not have, and since when it has waited for one who does."""
+        self._strangers: dict[Key, _Stranger] = {}
+        """They wait for a process that has their agent, for as long as a turn may take."""
 
     async def adopt_orphans(self, *, recheck: bool) -> None:
-        orphans = await self._logs.orphans(recheck=recheck or bool(self._strangers))
-        self._strangers = {key: seen for key, seen in self._strangers.items() if key in orphans}
+        orphans = await self._logs.orphans(recheck=recheck, with_strangers=bool(self._strangers))
+        for key, stranger in list(self._strangers.items()):
+            is_gone = recheck and key not in orphans
+            if is_gone or orphans.get(key, stranger.version) != stranger.version:
+                del self._strangers[key]
         due = {key: version for key, version in orphans.items() if not self._is_left_to_others(key)}
         try:
             await self._logs.in_batches(self._adopt, due)
@@ -49,10 +61,10 @@ class Adoption:
             raise
 
     def _is_left_to_others(self, key: Key) -> bool:
-        if key not in self._strangers:
+        stranger = self._strangers.get(key)
+        if stranger is None or self._knows(stranger.tenant):
             return False
-        tenant, since = self._strangers[key]
-        return not self._knows(tenant) and time.monotonic() - since < self._runner.turn_timeout
+        return time.monotonic() - stranger.since < self._runner.turn_timeout
 
     def _knows(self, tenant: str) -> bool:
         return self._agent.name_for(tenant) in self._agent.names()
@@ -68,10 +80,10 @@ class Adoption:
         if self._knows(log.tenant):
             self._strangers.pop(key, None)
             self._resume_or_fail(log, beginning)
-        elif key in self._strangers:
+        elif self._strangers.pop(key, None):
             self._runner.fail(log, Failure.UNKNOWN_AGENT)
         else:
-            self._strangers[key] = (log.tenant, time.monotonic())
+            self._strangers[key] = _Stranger(log.tenant, version, time.monotonic())
 
     async def _beginning(self, log: TaskLog) -> Beginning | None:
         """None if it was not stored whole."""

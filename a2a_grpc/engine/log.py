@@ -83,12 +83,16 @@ class Logs:
             self._stranded = True  # We may hold its lease now.
             raise
 
-    async def orphans(self, *, recheck: bool) -> dict[Key, int]:
-        """The version of each running task that nothing runs. Ours are looked at if a write failed, or to `recheck`."""
+    async def orphans(self, *, recheck: bool, with_strangers: bool) -> dict[Key, int]:
+        """The version of each running task that nothing runs.
+
+        Ours are looked at if a write failed, or to `recheck`. A store that is not shared gains no others, so it is
+        asked for them again only `with_strangers`.
+        """
         own = self._stranded or recheck
         self._stranded = False
         try:
-            orphans = dict(await self.store.orphans(False)) if self.store.shared else {}
+            orphans = dict(await self.store.orphans(False)) if self.store.shared or with_strangers else {}
             if own:
                 orphans |= {key: version for key, version in await self.store.orphans(True) if not self._runs(key)}
         except A2AError:

@@ -44,21 +44,26 @@ class Ordering:
 
     async def take_turn(self, run: Run, on_waiting: Callable[[], None]) -> None:
         """Returns once the task, which is stored, holds its context."""
-        while blocker := await self._try(run):
+        blocker = await self._try(run)
+        while blocker:
             on_waiting()
-            with self._watching((run.owner, blocker)) as news:
-                poll = _FIRST_POLL
-                # It may have stopped before we began to watch it.
-                while blocker == (latest := await self._try(run)):
-                    if news.is_set():
-                        await asyncio.sleep(_PAUSE)
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(poll):
-                            await news.wait()
-                    news.clear()
-                    poll = min(2 * poll, _LAST_POLL)
-            if not latest:
-                return
+            blocker = await self._wait_behind(run, blocker)
+
+    async def _wait_behind(self, run: Run, blocker: str) -> str | None:
+        """Returns the next task to wait for, or None once the context is held."""
+        with self._watching((run.owner, blocker)) as news:
+            latest = await self._try(run)  # It may have stopped before we began to watch it.
+            poll = _FIRST_POLL
+            while latest == blocker:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(poll):
+                        await news.wait()
+                news.clear()
+                poll = min(2 * poll, _LAST_POLL)
+                latest = await self._try(run)
+                if latest == blocker:
+                    await asyncio.sleep(_PAUSE)
+            return latest
 
     async def _try(self, run: Run) -> str | None:
         """Takes hold of the context, or else names the task to wait for."""

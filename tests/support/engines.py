@@ -19,6 +19,9 @@ class EngineCalls(Calls):
     async def has_texts(self, id, expected):
         return texts(await self.get(id)) == expected
 
+    async def has_status_message(self, id):
+        return (await self.get(id)).status.HasField("message")
+
     async def first_task(self):
         return next(iter((await self.list()).tasks), None)
 
