@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from google.protobuf.struct_pb2 import Value
 
 from a2a_grpc import types as t
-from a2a_grpc.values import fill_struct, fill_value, read_struct, read_value
+from a2a_grpc.values import FieldError, fill_struct, fill_value, read_struct, read_value
 
 SCHEMAS_URI = "https://a2a-protocol.org/extensions/media-type-schemas/v1"
 HINTS_URI = "https://a2a-protocol.org/extensions/skill-invocation-hints/v1"
@@ -20,6 +20,8 @@ SCHEMA_MEDIA_TYPE = "application/schema+json"
 _QUESTION = "input_schema"
 _ANSWER = "structured_input"
 _ERRORS = "validation_error"
+# Below the parameters and their list.
+_ENTRY_DEPTH = 3
 # The words of the drafts' rules for a question that only a person may answer.
 PERSON = "person"
 
@@ -79,7 +81,8 @@ def add_skill(card: t.AgentCard, skill: TypedSkill) -> None:
         hint["canonicalOutputMode"] = skill.output_type
         _add_schema(card, skill.output_type, skill.output_schema)
         _add_mode(listed.output_modes, skill.output_type)
-    _append(_declare(card, HINTS_URI), "skills", hint)
+    if not any(entry.get("skillId") == skill.id for entry in _entries(card, HINTS_URI, "skills")):
+        _append(_declare(card, HINTS_URI), "skills", hint)
 
 
 def declare_questions(card: t.AgentCard) -> None:
@@ -106,7 +109,7 @@ def _add_schema(card: t.AgentCard, media_type: str, schema: Schema | None) -> No
 
 def _append(extension: t.AgentExtension, key: str, entry: Mapping[str, Any]) -> None:
     item = Value()
-    fill_value(item, entry, exact=True, depth=3)  # Below the parameters and their list.
+    fill_value(item, entry, exact=True, depth=_ENTRY_DEPTH)
     extension.params.fields[key].list_value.values.append(item)
 
 
@@ -119,6 +122,25 @@ def rounded(schema: Any) -> Any:
     if type(schema) is int and 53 < schema.bit_length() < 1024:
         return float(schema)
     return schema
+
+
+def fit_schemas(extension: Any) -> list[str]:
+    """Changes an extension in a card's JSON, so that no schema keeps protobuf from holding the others.
+
+    Returns the media types of those that were taken out.
+    """
+    params = extension.get("params") if isinstance(extension, dict) and extension.get("uri") == SCHEMAS_URI else None
+    entries = params.get("schemas") if isinstance(params, dict) else None
+    lost = []
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict) and "schema" in entry:
+            try:
+                entry["schema"] = rounded(entry["schema"])
+                fill_value(Value(), entry, exact=True, depth=_ENTRY_DEPTH)
+            except (FieldError, RecursionError):
+                del entry["schema"]
+                lost.append(_text(entry, "mediaType"))
+    return lost
 
 
 def has_typed_skills(card: t.AgentCard) -> bool:
@@ -182,7 +204,7 @@ def _schema_of(media_type: str, entries: Iterable[Mapping[str, Any]]) -> tuple[S
             return schema, ""
         if "url" in entry:
             return None, f"the schema of {media_type!r} is at a URL, and none is ever fetched; give it inline"
-        return None, f"the schema of {media_type!r} is not an object"
+        return None, f"the schema of {media_type!r} is missing, nested too deeply or not an object"
     return None, f"the card has no schema for {media_type!r}"
 
 
@@ -267,6 +289,10 @@ def question_in(parts: Iterable[t.Part]) -> Question | None:
             tag = _tag_of(part)
             return Question(schema, _text(tag, "id"), _text(tag, "answer_from"))
     return None
+
+
+def is_answer(part: t.Part) -> bool:
+    return bool(_with_tag([part], _ANSWER))
 
 
 def answer_in(parts: Sequence[t.Part]) -> Answer | None:

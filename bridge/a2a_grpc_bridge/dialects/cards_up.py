@@ -3,6 +3,8 @@
 from typing import Any
 
 from a2a_grpc import types as t
+from a2a_grpc.skills.extensions import fit_schemas
+from a2a_grpc.values import TOO_DEEP
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.dialects.salvage import Problems, camel_keys, salvage
 from a2a_grpc_bridge.dialects.security_up import MAX_REQUIREMENTS, security_up
@@ -22,7 +24,7 @@ def reshape_card(old: Json, problems: Problems) -> Json:
     """Moves each value to its place in 1.0, whether it can be read or not."""
     card = camel_keys(old)
     _interfaces_up(card)
-    _capabilities_up(card)
+    _capabilities_up(card, problems)
     skills = []
     if type(card.get("skills")) is list:
         card["skills"] = [camel_keys(skill) if type(skill) is dict else skill for skill in card["skills"]]
@@ -59,7 +61,7 @@ def _interface_up(old: Json) -> Json:
     return {"protocolBinding": old.get("transport")} | camel_keys(old)
 
 
-def _capabilities_up(card: Json) -> None:
+def _capabilities_up(card: Json, problems: Problems) -> None:
     capabilities = card.get("capabilities") or {}
     if type(capabilities) is list:
         capabilities = {name: True for name in capabilities if type(name) is str}
@@ -67,4 +69,7 @@ def _capabilities_up(card: Json) -> None:
         capabilities = camel_keys(capabilities)
         if card.get("supportsAuthenticatedExtendedCard") is True:
             capabilities["extendedAgentCard"] = True
+        for extension in _objects(capabilities.get("extensions")):
+            for media_type in fit_schemas(extension):
+                problems.lose((), f"the schema of {media_type[:100]!r} is {TOO_DEEP}")
     card["capabilities"] = capabilities
