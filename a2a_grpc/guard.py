@@ -43,7 +43,8 @@ def account_of(call: Call) -> str:
 def require_scopes(caller: Caller, scopes: frozenset[str], purpose: str) -> None:
     missing = scopes.difference(caller.scopes)
     if missing:
-        raise PermissionDeniedError(f"{purpose} needs the scope {', '.join(sorted(missing))}")
+        what = f"{purpose} needs the scope {', '.join(sorted(missing))}"
+        raise PermissionDeniedError(what, metadata={"scope": " ".join(sorted(scopes))})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -127,8 +128,11 @@ class Guarded(Dispatcher):
             except A2AError as refusal:
                 opened.end(refusal.with_traceback(None))
 
-    def has_calls_to(self, agent: str) -> bool:
-        return any(opened.call.agent == agent for opened in self._open)
+    def calls_to(self, agent: str) -> list[OpenCall]:
+        return [opened for opened in self._open if opened.call.agent == agent]
+
+    def is_open(self, opened: OpenCall) -> bool:
+        return opened in self._open
 
     @contextmanager
     def counted(self, call: Call) -> Iterator[None]:

@@ -81,8 +81,7 @@ class Roster(Mapping[str, Member]):
         self.upstreams.update({name: member.upstream for name, member in self._members.items() if member.upstream})
         self.note_change()
 
-    def forget(self, removed: Member) -> None:
-        """Does nothing if an agent of its name has been added since."""
-        if self.reachable.get(removed.name) is removed:
-            del self.reachable[removed.name]
-            self.upstreams.pop(removed.name, None)
+    def forget(self, removed: str) -> None:
+        del self.reachable[removed]
+        del self.upstreams[removed]
+        self.note_change()

@@ -24,8 +24,10 @@ class Application:
     async def __aenter__(self) -> Self:
         async with self._opening, AsyncExitStack() as stack:
             if self._opened is None:
+                self._assembly.open_audit(stack)
                 self._http = (await self._assembly.open(stack)).http
                 self._opened = stack.pop_all()
+                self._assembly.announce()
         return self
 
     async def __aexit__(self, *_: object) -> None:

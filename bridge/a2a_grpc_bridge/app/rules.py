@@ -2,9 +2,11 @@
 
 from dataclasses import fields
 
+from a2a_grpc.engine.rules import Rules as TaskRules
 from a2a_grpc.guard import Rules
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import OPERATIONS, SEND
+from a2a_grpc_bridge.roster import LONE
 from a2a_grpc_bridge.settings import AgentRules, AgentTable, Settings
 
 _LIMITS = tuple(field.name for field in fields(Limits) if field.name in AgentRules.model_fields)
@@ -47,3 +49,25 @@ def rules_of(settings: Settings, name: str, server: Limits) -> Rules:
         stream_pool=name if "max_streams" in own else "",
         open_call_pool=name if own & {"max_streams", *TURN_LIMITS} else "",
     )
+
+
+def has_own_turns(settings: Settings, name: str) -> bool:
+    return bool(own_options(settings, name) & TURN_LIMITS)
+
+
+def engine_rules(settings: Settings, name: str, server: Limits) -> TaskRules:
+    """With no name, those at the top of the file."""
+    options = settings.rules_of(name)
+    has_slots = name == LONE or has_own_turns(settings, name)
+    return TaskRules(
+        limits=limits_of(settings, name, server) if has_slots else None,
+        turn_timeout=options.turn_timeout,
+        retention=options.retention,
+        waiting_timeout=options.waiting_timeout,
+    )
+
+
+def storeless_turns(settings: Settings, name: str, server: Limits) -> Limits:
+    """Without a store a queued turn keeps its caller waiting, so there is a queue only where one is asked for."""
+    limits = limits_of(settings, name, server)
+    return limits if "max_queued_turns" in own_options(settings, name) else limits.but({"max_queued_turns": 0})

@@ -22,6 +22,7 @@ from a2a_grpc_bridge.settings import OFF, Settings, Size, holds_files, load_sett
 Command = TypeVar("Command", bound=Callable[..., None])
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file with any of these options.")]
 _DEMO = "a2a_grpc.demo:demo"
+Check = Annotated[bool, typer.Option("--check", help="Check the options and the files that they name, and exit.")]
 _EPILOG = (
     "Each option is also a variable, as in A2A_GRPC_LOG_LEVEL, and a key in the file, as in log_level. "
     "Repeat an option that takes a LIST. SECONDS may have a unit, as in 30s or 7d."
@@ -116,8 +117,13 @@ def _banner(settings: Settings, grpc: str, base: str) -> str:
     return "\n".join([*ports, *cards, "", advice, *(f"  {shlex.join(c)}" for c in calls)])
 
 
-def _run(agent: Any, settings: Settings) -> None:
-    from a2a_grpc_bridge.app.serving import Server, serve_until_stopped
+def _run(agent: Any, settings: Settings, read_again: Callable[[], Settings], only_check: bool) -> None:
+    from a2a_grpc_bridge.app.serving import Server, check, serve_until_stopped
+
+    if only_check:
+        check(agent, settings)
+        print("The configuration is valid.")
+        return
 
     def announce(server: Server) -> None:
         if settings.log_format == "json":
@@ -126,7 +132,7 @@ def _run(agent: Any, settings: Settings) -> None:
             out = sys.stderr if settings.audit_log == Path("-") else sys.stdout
             print(_banner(settings, server.grpc, server.url), file=out, flush=True)
 
-    serve_until_stopped(agent, settings, announce)
+    serve_until_stopped(agent, settings, announce, read_again)
 
 
 @contextmanager
@@ -141,12 +147,13 @@ def _showing_causes(settings: Settings) -> Iterator[None]:
         raise
 
 
-def _serve(name: str, config: Path | None, options: dict[str, Any]) -> None:
-    settings = load_settings(_flag, config, **options)
+def _serve(name: str, config: Path | None, options: dict[str, Any], only_check: bool = False) -> None:
+    read_settings = partial(load_settings, _flag, config, **options)
+    settings = read_settings()
     from a2a_grpc_bridge.app.loading import import_agent
 
     with _showing_causes(settings):
-        _run(import_agent(name), settings)
+        _run(import_agent(name), settings, read_settings, only_check)
 
 
 def _serve_and_reload(name: str, config: Path | None, options: dict[str, Any]) -> None:
@@ -168,6 +175,7 @@ def serve(
     demo: Annotated[bool, typer.Option("--demo", help="Serve the demo agent.")] = False,
     reload: Annotated[bool, typer.Option("--reload", help="Restart when a Python file is saved.")] = False,
     config: Config = None,
+    check: Check = False,
     **options: Any,
 ) -> None:
     """Serve an agent over gRPC, JSON-RPC and HTTP+JSON.
@@ -177,8 +185,10 @@ def serve(
     with errors_as_logs(config, options):
         if demo == bool(agent):
             raise SetupError("give either MODULE:ATTRIBUTE or --demo")
-        start = _serve_and_reload if reload else _serve
-        start(agent or _DEMO, config, options)
+        if reload and not check:
+            _serve_and_reload(agent or _DEMO, config, options)
+        else:
+            _serve(agent or _DEMO, config, options, check)
 
 
 @with_options(lambda name, section: True)
@@ -190,6 +200,7 @@ def bridge(
         ),
     ] = None,
     config: Config = None,
+    check: Check = False,
     **options: Any,
 ) -> None:
     """Serve an existing agent, repaired, on every transport.
@@ -197,9 +208,10 @@ def bridge(
     The bridge keeps no tasks unless it has --store. To bridge many agents, list them in the --config file.
     """
     with errors_as_logs(config, options):
-        settings = load_settings(_flag, config, upstream=upstream, **options)
+        read_settings = partial(load_settings, _flag, config, upstream=upstream, **options)
+        settings = read_settings()
         with _showing_causes(settings):
-            _run(None, settings)
+            _run(None, settings, read_settings, check)
 
 
 for _command in (serve, bridge):

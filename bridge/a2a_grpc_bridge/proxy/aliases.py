@@ -64,10 +64,13 @@ def _rename(message: Any, name: str) -> Any:
 class Aliased(s.Dispatcher):
     """Remembers the latest names, in memory, for each caller apart."""
 
-    def __init__(self, service: Upstream) -> None:
+    def __init__(self, service: Upstream, earlier: "Aliased | None" = None) -> None:
+        """It goes on with the names of an `earlier` one, which stood in front of the same agent."""
         self._service = service
         shelf = commons_of(service.errands.limits).shelf
         self._known: Remembered[_Name, asyncio.Future[_Target]] = Remembered(shelf, MAX_ALIASES)
+        if earlier:
+            self._known = earlier._known
 
     def _alias(self, request: Any, call: s.Call) -> _Alias | None:
         if not (self._known or call.new_task_id):
@@ -142,9 +145,8 @@ class Aliased(s.Dispatcher):
             async with aclosing(operation.on(self._service, request, call)) as events:
                 async for event in events:
                     if event.HasField("task") or event.HasField("message"):
-                        self._remember(
-                            alias, event.task.id or _as_task(name.task, request.message, event.message), call
-                        )
+                        target = event.task.id or _as_task(name.task, request.message, event.message)
+                        self._remember(alias, target, call)
                     yield _rename(event, name.task)
                     if call.new_task_id and event.status_update.status.state in STOPPED:
                         return

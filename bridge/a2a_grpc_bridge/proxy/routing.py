@@ -1,8 +1,6 @@
 """The wrappers that only a bridge needs: which agent a call is for, whose it is, and when it may stop."""
 
-import asyncio
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar
 
@@ -21,7 +19,7 @@ T = TypeVar("T")
 def pick(agents: Mapping[str, T], tenant: str) -> T:
     chosen = agents.get("") or agents.get(tenant)
     if chosen is None:
-        raise InvalidParamsError.at("tenant", f"must name one of the agents here: {', '.join(agents)}")
+        raise InvalidParamsError.at("tenant", "must name one of the agents here")
     return chosen
 
 
@@ -52,60 +50,54 @@ class Named(s.Dispatcher):
 
 
 class Routed(s.Dispatcher):
-    """Sends each call to the agent that its tenant names."""
+    """Without a store, sends each call to the agent that its tenant names, until the server stops."""
 
     def __init__(self, services: Mapping[str, s.A2AService]) -> None:
         self._services = services
+        self._refused: Container[s.AnyOperation] = ()
+
+    def refuse_sends(self) -> None:
+        self._refused = (s.SEND, s.STREAM)
+
+    def refuse_all(self) -> None:
+        self._refused = s.OPERATIONS.values()
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
+        if operation in self._refused:
+            raise UnavailableError("the server is shutting down")
         return operation.on(route(self._services, request), request, call)
 
     stream = unary
 
 
-class Draining(s.Dispatcher):
-    """Without a store there is no engine to see turns through a shutdown, so the sends are counted here."""
+class Counted(s.Dispatcher):
+    """Without a store there is no engine to see turns through a shutdown or a reload, so calls are counted here."""
 
     def __init__(self, service: s.A2AService) -> None:
+        self.calls = 0
+        self.sends = 0
         self._service = service
-        self._sends = 0
-        self._closing = False
-        self._closed = False
 
-    async def _send(self, request: t.SendMessageRequest, call: s.Call) -> t.SendMessageResponse:
-        self._sends += 1
+    def _count(self, operation: s.AnyOperation, step: int) -> None:
+        self.calls += step
+        if operation.request is t.SendMessageRequest:
+            self.sends += step
+
+    async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
+        self._count(operation, 1)
         try:
-            return await self._service.send_message(request, call)
+            return await operation.on(self._service, request, call)
         finally:
-            self._sends -= 1
+            self._count(operation, -1)
 
-    async def _stream(self, request: t.SendMessageRequest, call: s.Call) -> s.Stream:
-        self._sends += 1
+    async def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
+        self._count(operation, 1)
         try:
-            async with aclosing(self._service.send_streaming_message(request, call)) as events:
+            async with aclosing(operation.on(self._service, request, call)) as events:
                 async for event in events:
                     yield event
         finally:
-            self._sends -= 1
-
-    def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
-        sends = operation.request is t.SendMessageRequest
-        if self._closed or (sends and self._closing):
-            raise UnavailableError("the server is shutting down")
-        if not sends:
-            return operation.on(self._service, request, call)
-        return self._stream(request, call) if operation.streaming else self._send(request, call)
-
-    stream = unary
-
-    async def close(self, upstreams: Iterable[Upstream], grace: float) -> None:
-        """One grace period covers the sends, and then the turns that no caller is waiting for."""
-        self._closing = True
-        deadline = time.monotonic() + grace
-        while self._sends and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
-        self._closed = True
-        await asyncio.gather(*(upstream.close(max(deadline - time.monotonic(), 0)) for upstream in upstreams))
+            self._count(operation, -1)
 
 
 class ByCredentials(s.Dispatcher):

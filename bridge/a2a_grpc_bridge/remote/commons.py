@@ -63,6 +63,19 @@ class Turns:
             _count_down(self._open, account)
 
 
+class Uncounted(Turns):
+    """For an agent with limits of its own, whose turns take none of the other agents' places."""
+
+    def take_off(self, account: str, limits: Limits) -> None:
+        pass
+
+    def outlive_caller(self, account: str) -> None:
+        pass
+
+    def land(self, account: str, *, outlived_caller: bool) -> None:
+        pass
+
+
 def _check(under_way: int, most: int) -> None:
     if under_way >= most:
         raise busy("max_turns_per_caller", most, "too many of this caller's turns are under way")

@@ -1,12 +1,15 @@
 """One remote agent as an `A2AService`. This only puts its parts together."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
+from a2a_grpc.errors import A2AError
 from a2a_grpc.limits import Limits
 from a2a_grpc.task.outcome import Outcome
+from a2a_grpc_bridge.remote.commons import Uncounted, commons_of
 from a2a_grpc_bridge.remote.credentials import Credentials, HeaderRules
 from a2a_grpc_bridge.remote.discovery import Discovery, Found, Target
 from a2a_grpc_bridge.remote.line import Line
@@ -68,9 +71,33 @@ class Upstream(s.Dispatcher):
     def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
         return self._service.stream(operation, request, call)
 
+    def take_over_from(self, earlier: "Upstream") -> None:
+        """Goes on with what another at the same address knows of the agent's tasks."""
+        self.errands.flights = earlier.errands.flights
+        self.errands.recall = earlier.errands.recall
+        self.errands.unseen = earlier.errands.unseen
+        self._discovery.contexts = earlier._discovery.contexts
+
+    def count_turns(self, shared: bool) -> None:
+        """Whether the sends that it follows take places among those of the whole bridge."""
+        limits = self.errands.limits
+        self.errands.flights.count_in(commons_of(limits).turns if shared else Uncounted(), limits)
+
+    async def retire(self) -> None:
+        """Closes it without ending any work. It must have no more calls."""
+        await self.errands.flights.outlast()
+        if not self.found:
+            with suppress(A2AError):
+                await self.find()  # A reader of the card may be waiting for this.
+        self.locator.stop()
+        await self._disconnect()
+
     async def close(self, grace: float = 0) -> None:
         self.watcher.stop()
         self.locator.stop()
         await self.errands.flights.close(grace)
+        await self._disconnect()
+
+    async def _disconnect(self) -> None:
         self.errands.line.is_closed = True
         await self._discovery.close()

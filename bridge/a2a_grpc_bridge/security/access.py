@@ -1,6 +1,6 @@
 """Who may call which agent. A reload replaces the authenticator, and the rules in the roster."""
 
-from contextlib import suppress
+from collections.abc import Callable
 
 from a2a_grpc.errors import A2AError
 from a2a_grpc.guard import Rules
@@ -32,10 +32,12 @@ class Access:
         member = self._roster.reachable.get(call.agent) or self._roster.pick(call.agent, call.caller)
         return member.rules
 
-    async def listed_for(self, call: Call) -> list[Member]:
+    async def listed_for(self, call: Call, on_refusal: Callable[[A2AError], None] = lambda error: None) -> list[Member]:
         """The agents that a caller may be told of, on a page that needs no credentials. Wrong ones count as none."""
         caller = ANONYMOUS
         if self.authenticator and any(member.listed_for for member in self._roster.values()):
-            with suppress(A2AError):
+            try:
                 caller = await self.authenticator(call)
+            except A2AError as error:
+                on_refusal(error)
         return self._roster.listed_for(caller)

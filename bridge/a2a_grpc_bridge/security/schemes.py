@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import UnauthenticatedError
 from a2a_grpc.service import ANONYMOUS, Call, Caller
 from a2a_grpc_bridge.security.api_keys import ApiKeys
+from a2a_grpc_bridge.security.certificates import ClientAuthorities, holder_of
 from a2a_grpc_bridge.security.hook import AgentNotKnown, Hook, ask, ask_early
 from a2a_grpc_bridge.security.slowing import Failures
+from a2a_grpc_bridge.security.token_kinds import check_holder
 
 _MUTUAL_TLS = t.SecurityScheme(mtls_security_scheme=t.MutualTlsSecurityScheme())
 _Way = dict[str, t.StringList]
@@ -27,25 +29,26 @@ class Scheme(Protocol):
     async def identify(self, credential: str) -> Caller: ...
 
 
-@lru_cache(maxsize=1024)
-def _certificate_holder(der: bytes) -> Caller:
-    from cryptography import x509
+@dataclass(frozen=True, kw_only=True)
+class Ways:
+    """Those that are configured, in the order in which they are tried."""
 
-    certificate = x509.load_der_x509_certificate(der)
-    subject = certificate.subject
-    alternatives = [
-        str(name.value)
-        for extension in certificate.extensions
-        if isinstance(extension.value, x509.SubjectAlternativeName)
-        for name in extension.value
-    ]
-    common = [str(part.value) for part in subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
-    name = next(iter(alternatives + common), subject.rfc4514_string())
-    return Caller(name, scheme="certificate", expires=certificate.not_valid_after_utc.timestamp())
+    hook: Hook | None = None
+    keys: ApiKeys | None = None
+    tokens: Scheme | None = None
+    token_options: object = None
+    """Equal for as long as `tokens` need not be made again."""
+    token_source: object = None
+    """Equal for as long as a token that was accepted stays good."""
+    authorities: ClientAuthorities | None = None
+
+    @property
+    def certificates_name_callers(self) -> bool:
+        return bool(self.authorities) and not (self.hook or self.keys or self.tokens)
 
 
 class _Proof(NamedTuple):
-    authenticator: "Authenticator"
+    ways: Ways
     voucher: Scheme | Hook | None
     """None is the caller's certificate."""
     caller: Caller
@@ -55,19 +58,15 @@ class _Proof(NamedTuple):
 class Authenticator:
     """Any one scheme is enough. A client certificate names the caller only where nothing else is asked for."""
 
-    def __init__(
-        self,
-        schemes: Sequence[Scheme],
-        hook: Hook | None,
-        certificates: bool,
-        grants: Mapping[str, frozenset[str]],
-    ) -> None:
-        self._schemes = schemes
-        self._hook = hook
-        self._certificates = certificates
+    def __init__(self, ways: Ways, grants: Mapping[str, frozenset[str]], earlier: "Authenticator | None") -> None:
+        """It takes over the failed attempts that an `earlier` one has counted."""
+        self.ways = ways
+        self._schemes: list[Scheme] = [scheme for scheme in (ways.keys, ways.tokens) if scheme]
+        self._hook = ways.hook
         self._grants = grants
-        self._failures = Failures()
-        self.challenge = ", ".join("Bearer" if s.header == "authorization" else "ApiKey" for s in schemes) or "Bearer"
+        self._failures: Failures = earlier._failures if earlier else Failures()
+        challenges = ["Bearer" if scheme.header == "authorization" else "ApiKey" for scheme in self._schemes]
+        self.challenge = ", ".join(challenges) or "Bearer"
 
     def __call__(self, call: Call) -> Awaitable[Caller]:
         return self._authenticate(call, ask)
@@ -80,8 +79,11 @@ class Authenticator:
             return ANONYMOUS
 
     async def _authenticate(self, call: Call, ask_hook: _AskHook) -> Caller:
+        self._check_authority(call)
         try:
             voucher, caller = await self._identify(call, ask_hook)
+            if voucher is self.ways.tokens:
+                check_holder(caller, call.certificate)
             if not caller.name:
                 raise UnauthenticatedError("the credentials name no caller")
             if caller.expires is not None and caller.expires <= time.time():
@@ -91,7 +93,7 @@ class Authenticator:
             if self._hook or any(scheme.header in call.headers for scheme in self._schemes):
                 await self._failures.slow_down(call.peer)
             raise
-        call.proof = _Proof(self, voucher, caller)
+        call.proof = _Proof(self.ways, voucher, caller)
         return self._with_grants(caller)
 
     async def _identify(self, call: Call, ask_hook: _AskHook) -> tuple[Scheme | Hook | None, Caller]:
@@ -103,15 +105,15 @@ class Authenticator:
             credential = call.headers.get(scheme.header)
             if credential:
                 return scheme, await scheme.identify(credential)
-        if call.certificate and self._certificates_name_callers:
-            return None, _certificate_holder(call.certificate)
+        if call.certificate and self.ways.certificates_name_callers:
+            return None, holder_of(call.certificate)
         wanted = " or ".join(scheme.header for scheme in self._schemes)
         where = f", in the header {wanted}" if wanted else ""
         raise UnauthenticatedError(f"credentials are needed{where}")
 
-    @property
-    def _certificates_name_callers(self) -> bool:
-        return not (self._schemes or self._hook)
+    def _check_authority(self, call: Call) -> None:
+        if self.ways.authorities and self.ways.authorities.have_dropped(call.certificate):
+            raise UnauthenticatedError("the client certificate's authority is not trusted any more")
 
     def _with_grants(self, caller: Caller) -> Caller:
         if caller.scheme in _GRANTED and caller.name in self._grants:
@@ -123,20 +125,22 @@ class Authenticator:
         proof = call.proof
         if not isinstance(proof, _Proof):
             raise UnauthenticatedError("credentials are needed")
-        if proof.authenticator is self:
+        if proof.ways is self.ways:
             return
+        self._check_authority(call)
         if not self._still_vouches(proof, call):
             raise UnauthenticatedError("the credentials have been revoked")
-        call.proof = proof._replace(authenticator=self)
         call.caller = self._with_grants(proof.caller)
 
     def _still_vouches(self, proof: _Proof, call: Call) -> bool:
+        ways = self.ways
         if proof.voucher is None:
-            return self._certificates_name_callers
-        if isinstance(proof.voucher, ApiKeys):
-            key = call.headers.get(ApiKeys.header, "")
-            return any(isinstance(keys, ApiKeys) and keys.holder_of(key) == proof.caller for keys in self._schemes)
-        return proof.voucher in (self._hook, *self._schemes)
+            return ways.certificates_name_callers
+        if proof.voucher is proof.ways.keys:
+            return ways.keys is not None and ways.keys.holder_of(call.headers.get(ApiKeys.header, "")) == proof.caller
+        if proof.voucher is proof.ways.tokens:
+            return ways.token_source == proof.ways.token_source
+        return proof.voucher == ways.hook
 
     def declare(self, card: t.AgentCard, scopes: Sequence[str], hooked: bool) -> None:
         """Adds what is enforced here. `scopes` are those that every operation needs.
@@ -157,7 +161,7 @@ class Authenticator:
             ways.append(add("custom", hooks_scheme))
         given = [dict(requirement.schemes) for requirement in card.security_requirements]
         ways = [*given, *ways] if hooked else _both(ways, given)
-        always = add("mutualTls", _MUTUAL_TLS) if self._certificates else {}
+        always = add("mutualTls", _MUTUAL_TLS) if self.ways.authorities else {}
         require(card, _both(ways, [always]))
 
 

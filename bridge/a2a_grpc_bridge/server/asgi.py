@@ -13,6 +13,7 @@ from a2a_grpc.transport.handler import OWED
 from a2a_grpc.values import FieldError
 from a2a_grpc_bridge.dialects.errors_down import error_headers
 from a2a_grpc_bridge.remote.tracebacks import without_frames
+from a2a_grpc_bridge.security.challenges import challenge_for
 from a2a_grpc_bridge.server import bindings
 from a2a_grpc_bridge.server.allowance import Allowance
 from a2a_grpc_bridge.server.binding import Binding, SelfServing, Site, call_of
@@ -59,7 +60,6 @@ class HttpApp:
         pages: Pages,
         policy: BrowserPolicy,
         greet: Callable[[s.Call, str], Awaitable[None] | None],
-        challenge: str = "Bearer",
         on_unread: Callable[[s.Call, e.A2AError], None] = lambda call, error: None,
     ) -> None:
         """`greet` is given each call, and the tenant in its path, before the body is read. It may authenticate.
@@ -71,7 +71,7 @@ class HttpApp:
         self._pages = pages
         self.policy = policy
         self._greet = greet
-        self.challenge = challenge
+        self.challenge = "Bearer"
         self._on_unread = on_unread
         self._departures = Departures()
         self._event_streams = EventStreams()
@@ -106,14 +106,15 @@ class HttpApp:
             await self._fail(exchange, binding, e.InternalError("the server failed; its log has the details"))
 
     async def _fail(self, exchange: Exchange, binding: Binding | SelfServing, error: e.A2AError) -> None:
+        challenge = challenge_for(error, exchange.headers, self.challenge)
         if isinstance(binding, SelfServing):
-            await binding.fail(error, self.challenge)
+            await binding.fail(error, challenge)
             return
         status, body = binding.failure(error)
         if exchange.started or (status == 200 and binding.errors_are_events):
             await exchange.write(binding.failure_frame(error), more=False)
         else:
-            headers = [NO_STORE, *error_headers(error, status, self.challenge)]
+            headers = [NO_STORE, *error_headers(error, status, challenge)]
             await exchange.respond(status, body, binding.content_type, headers)
 
     async def _call(self, exchange: Exchange, binding: Binding) -> None:

@@ -10,7 +10,7 @@ from a2a_grpc_bridge.server.rpc.framings import FRAMINGS
 _SERVED_TYPES = frozenset({"application/json", "application/a2a+json", *FRAMINGS})
 _EXPOSED = (
     b"A2A-Extensions, X-A2A-Extensions, ETag, WWW-Authenticate, Retry-After, Payment-Required, "
-    b"Grpc-Status, Grpc-Message, Grpc-Status-Details-Bin"
+    b"Grpc-Status, Grpc-Message, Grpc-Status-Details-Bin, A2A-Task-Id, A2A-Context-Id"
 )
 
 

@@ -3,10 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
+from a2a_grpc.transport.health import Health
 from a2a_grpc_bridge.roster import Member, Roster
-
-Report = Callable[[bool, str | None], None]
-"""Hears the health of one agent by its name, or of the whole server under None."""
 
 
 def _answers(member: Member) -> bool:
@@ -38,13 +36,16 @@ class Readiness:
         self._stopping = True
         self.note_change()
 
-    def tell(self, report: Report) -> None:
+    def tell(self, health: Health) -> None:
+        """A removed agent is not serving while it drains, and then unknown."""
         self._changed.clear()
-        present = {"", *self._roster}
-        for name in present | self._told:
-            report(self.is_ready(name), name or None)
+        present = {"", *self._roster.reachable}
+        for name in present:
+            health.set_serving(self.is_ready(name), name or None)
+        for name in self._told - present:
+            health.forget(name)
         self._told = present
 
-    async def keep_telling(self, report: Report) -> None:
+    async def keep_telling(self, health: Health) -> None:
         while await self._changed.wait():
-            self.tell(report)
+            self.tell(health)

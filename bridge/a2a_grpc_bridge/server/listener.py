@@ -219,8 +219,6 @@ class HttpListener(uvicorn.Server):
     def __init__(self, terms: Terms, tls: ssl.SSLContext | None) -> None:
         self._watched: set[Any] = set()
         protocol: Any = partial(_EitherProtocol if terms.http2 else _Protocol, terms, self._watched)
-        if tls and terms.http2:
-            tls.set_alpn_protocols(["h2", "http/1.1"])
         config = uvicorn.Config(
             terms.app,
             http=protocol,

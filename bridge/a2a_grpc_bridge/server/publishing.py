@@ -1,10 +1,9 @@
 """The card that we publish: the agent's, with our addresses, our capabilities, our schemes and our signature."""
 
 import socket
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -15,65 +14,50 @@ from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.cards_down import card_down
 from a2a_grpc_bridge.hosts import host_name, reachable
 from a2a_grpc_bridge.remote.card_defaults import complete_card
+from a2a_grpc_bridge.roster import Member, Roster
 from a2a_grpc_bridge.security.schemes import Authenticator, require
 from a2a_grpc_bridge.server.bindings import interfaces
 from a2a_grpc_bridge.settings import Settings
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+Sign = Callable[[t.AgentCard], None]
 
 
-class Bridged(Protocol):
-    """What the card needs to know of an agent behind a bridge."""
+def signer_of(settings: Settings) -> Sign | None:
+    if not settings.signing_key:
+        return None
+    from a2a_grpc_bridge.security.signing import Signer
 
-    @property
-    def verify(self) -> Callable[[codec.Json], codec.Json] | None:
-        """Checks the signature on a card of the agent's, if one is required."""
-
-    def passes(self, scheme: t.SecurityScheme) -> bool:
-        """Whether a caller's own credentials reach the agent, and meet this scheme."""
+    return Signer(settings.signing_key, settings.signing_key_id).sign
 
 
-@dataclass(frozen=True)
-class Listing:
-    """One of the agents here."""
-
-    name: str
-    card: Callable[[], Awaitable[t.AgentCard]]
-    """As the agent gives it."""
-    bridged: Bridged | None
-    push: bool | None
-    """Whether webhooks are offered. None leaves that to the agent."""
+def public_grpc_of(settings: Settings) -> str | None:
+    try:
+        return settings.public_grpc and parse_address(settings.public_grpc)[0]
+    except ValueError as error:
+        raise SetupError(f"public_grpc: write it as HOST:PORT ({error})") from None
 
 
 class Publisher(s.Dispatcher):
-    """As a wrapper, it gives the extended card the same treatment."""
+    """As a wrapper, it gives the extended card the same treatment. It is of no use until it is configured."""
 
-    def __init__(
-        self,
-        service: s.A2AService,
-        find: Callable[[str], Listing],
-        settings: Settings,
-        authenticator: Authenticator | None,
-    ) -> None:
-        """`find` gives the agent that a tenant names, or raises."""
+    def __init__(self, service: s.A2AService, roster: Roster, push: bool | None) -> None:
+        """`push` says whether webhooks are offered. None leaves that to each agent."""
         self.http_address = ""
         """Set once we listen. An app mounted in another server has none."""
         self.grpc_address = ""
         self.grpc_shares_port = False
         self._service = service
-        self._find = find
+        self._roster = roster
+        self._push = push
+        self._render = lru_cache(maxsize=256)(self._rewrite)
+
+    def configure(self, settings: Settings, authenticator: Authenticator | None, sign: Sign | None) -> None:
+        """At the start, and at each reload."""
         self._settings = settings
         self._authenticator = authenticator
-        self._sign: Callable[[t.AgentCard], None] | None = None
-        self._render = lru_cache(maxsize=256)(self._rewrite)
-        try:
-            self._public_grpc = settings.public_grpc and parse_address(settings.public_grpc)[0]
-        except ValueError as error:
-            raise SetupError(f"public_grpc: write it as HOST:PORT ({error})") from None
-        if settings.signing_key:
-            from a2a_grpc_bridge.security.signing import Signer
-
-            self._sign = Signer(settings.signing_key, settings.signing_key_id).sign
+        self._sign = sign
+        self._render.cache_clear()
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         if operation is s.EXTENDED_CARD:
@@ -83,15 +67,15 @@ class Publisher(s.Dispatcher):
     stream = unary
 
     async def _extended(self, request: t.GetExtendedAgentCardRequest, call: s.Call) -> t.AgentCard:
-        listing = self._find(request.tenant)
+        member = self._roster.pick(request.tenant)
         card = await self._service.get_extended_agent_card(request, call)
-        if listing.bridged and listing.bridged.verify:
-            card = codec.decode(listing.bridged.verify(codec.encode(card)), t.AgentCard(), exact=False)
-        return self._published(card, listing.name, call.origin)
+        if member.upstream and member.upstream.verify:
+            card = codec.decode(member.upstream.verify(codec.encode(card)), t.AgentCard(), exact=False)
+        return self._published(card, member.name, call.origin)
 
     async def card(self, tenant: str, origin: str = "") -> t.AgentCard:
-        listing = self._find(tenant)
-        return self._published(await listing.card(), listing.name, origin)
+        member = self._roster.pick(tenant)
+        return self._published(await member.card(), member.name, origin)
 
     async def document(self, tenant: str, origin: str, generation: Generation) -> codec.Json:
         """The public card as JSON, for a reader of that generation."""
@@ -123,26 +107,26 @@ class Publisher(s.Dispatcher):
         return authority if authority != host else f"{host}:{_DEFAULT_PORTS[scheme]}"
 
     def _rewrite(self, source: bytes, name: str, base_url: str) -> bytes:
-        listing = self._find(name)
+        member = self._roster.pick(name)
         card = t.AgentCard.FromString(source)
         complete_card(card)
         for field in ("supported_interfaces", "signatures"):
             card.ClearField(field)
-        grpc = self._public_grpc or self._own_grpc(base_url)
+        grpc = public_grpc_of(self._settings) or self._own_grpc(base_url)
         card.supported_interfaces.extend(interfaces(name, f"{base_url}/{name}".rstrip("/"), grpc))
         capabilities = card.capabilities
-        capabilities.streaming |= listing.bridged is not None
-        capabilities.push_notifications = capabilities.push_notifications if listing.push is None else listing.push
-        self._declare_security(card, listing)
+        capabilities.streaming |= member.upstream is not None
+        if self._push is not None:
+            capabilities.push_notifications = self._push
+        self._declare_security(card, member)
         if self._sign:
             self._sign(card)
         return card.SerializeToString()
 
-    def _declare_security(self, card: t.AgentCard, listing: Listing) -> None:
+    def _declare_security(self, card: t.AgentCard, member: Member) -> None:
         """The card's own schemes stay only if something enforces them: the user's hook, or the upstream."""
-        upstream = listing.bridged
-        own = self._settings.agents.get(listing.name, self._settings)
-        hooked = bool(self._settings.authenticate and (own.card or not upstream))
+        upstream = member.upstream
+        hooked = bool(self._settings.authenticate and (member.options.card or not upstream))
         for key, scheme in list(card.security_schemes.items()):
             if not (scheme.WhichOneof("scheme") and (hooked or (upstream and upstream.passes(scheme)))):
                 del card.security_schemes[key]
@@ -156,4 +140,6 @@ class Publisher(s.Dispatcher):
                     ways.append(way)
             require(owner, ways)
         if self._authenticator:
-            self._authenticator.declare(card, self._settings.require_scopes.get("*", "").split(), hooked)
+            always = [options.require_scopes.get("*", "") for options in (self._settings, member.options)]
+            scopes = dict.fromkeys(" ".join(always).split())
+            self._authenticator.declare(card, list(scopes), hooked)

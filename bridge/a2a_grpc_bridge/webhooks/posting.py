@@ -31,7 +31,8 @@ class Webhooks:
         self.retries = Retries(retry_for, self.first_delay)
         self.on_attempt: Callable[[bool], object] = lambda delivered: None
         self._policy = policy
-        self._keys = [] if secrets is None else read_keys(secrets)
+        self.keys = [] if secrets is None else read_keys(secrets)
+        """Each signs every delivery. A reload replaces them."""
         self._resolver = Resolver()
         self._session = aiohttp.ClientSession(
             # The outbox limits connections for each caller. A limit here would be one that callers share.
@@ -69,8 +70,8 @@ class Webhooks:
         body = body_of(delivery)
         now = str(int(time.time()))
         headers = headers_of(delivery) | {"webhook-id": delivery.id, "webhook-timestamp": now}
-        if self._keys:
-            headers["webhook-signature"] = sign(self._keys, delivery.id, now, body)
+        if self.keys:
+            headers["webhook-signature"] = sign(self.keys, delivery.id, now, body)
         CALLER.set(delivery.caller)
         attempt = await self._post(delivery.config.url, headers, body)
         self.on_attempt(attempt.verdict is Verdict.TAKEN)

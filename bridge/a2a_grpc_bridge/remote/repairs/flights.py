@@ -178,6 +178,16 @@ class Flights:
         self._turns = commons_of(limits).turns
         self._alarms: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
+    def count_in(self, turns: Turns, limits: Limits) -> None:
+        """For the flights to come."""
+        self._turns = turns
+        self._limits = limits
+
+    async def outlast(self) -> None:
+        """Returns when those that are under way now have ended."""
+        if self._running:
+            await asyncio.wait(self._running)
+
     def launch(
         self,
         follower: Follower,
