@@ -37,6 +37,7 @@ class Upstream(s.Dispatcher):
         on_card_fetch: Callable[[float], None] = lambda seconds: None,
     ) -> None:
         self.verify = target.verify
+        self.given_card = target.card
         self.headers = HeaderRules(credentials, forward, pass_credentials, pass_all, caller_header)
         self._discovery = Discovery(target, limits)
         self.locator = Locator(self._discovery, self.headers, on_card_fetch)
