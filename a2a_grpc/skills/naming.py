@@ -27,7 +27,7 @@ _RESERVED_PACKAGES = """
 RESERVED_TYPES = "None True False Self Builder Descriptor Object String Override Deprecated SuppressWarnings"
 # Keywords, and the methods that generated clients have already.
 RESERVED_METHODS = """
-    None True False Self Connect New Clone WithOrigin WithInterceptor SendCompressed AcceptCompressed
+    None Null True False Self Connect New Clone WithOrigin WithInterceptor SendCompressed AcceptCompressed
     MaxDecodingMessageSize MaxEncodingMessageSize Then Constructor BindService
 """
 # Java makes a getter of each field, and Go and Rust a member, beside those that every message has.
