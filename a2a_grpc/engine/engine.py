@@ -29,7 +29,7 @@ from a2a_grpc.service import Call, PushConfig, Stream
 from a2a_grpc.store.base import Conflict, Key, Store
 from a2a_grpc.task.failures import Failure
 from a2a_grpc.task.outcome import Outcome
-from a2a_grpc.task.states import FINISHED, RUNNING, STOPPED, State, check_subscribable
+from a2a_grpc.task.states import FINISHED, RUNNING, STOPPED, check_subscribable
 
 logger = logging.getLogger("a2a_grpc")
 _TICK = 1.0
@@ -46,25 +46,21 @@ class Engine:
         limits: Limits,
         *,
         notifier: Notifier | None = None,
-        retention: float | None = None,
-        waiting_timeout: float | None = None,
         resources: Any = None,
         on_ending: Callable[[Outcome], None] | None = None,
         on_error: OnError | None = None,
-        on_outcome: Callable[[State, float | None], None] | None = None,
     ) -> None:
         """`resources` is what `resources_of(agent)` yields. Close the engine before leaving that."""
         self.store = store
         self._agent = agent
         self._budget = limits.budget
-        self._logs = Logs(store, (lambda ended: on_outcome(ended.state, ended.seconds)) if on_outcome else on_ending)
+        self._logs = Logs(store, on_ending)
         self._runner = Runner(agent, self._logs, limits, resources, on_error)
         self._reader = Reader(self._logs, limits)
         self._outbox = Outbox(self._logs, notifier, limits.budget) if notifier else None
         self._intake = Intake(agent, self._logs, self._runner, self._reader, self._outbox)
         self._adoption = Adoption(agent, self._logs, self._runner, self._reader)
         self._expiry = Expiry(agent, self._logs, self._give_up_waiting)
-        self.set_rules(Rules(limits, retention, waiting_timeout), {})
         chores = (
             self._watch_turns,
             self._adopt_orphans,

@@ -13,12 +13,13 @@ import pytest
 from a2a_grpc.errors import UnavailableError
 from a2a_grpc.testing import artifact_data
 from a2a_grpc_bridge import connect
+from a2a_grpc_bridge.client.connect import TRANSPORTS
 from tests.support.calls import eventually, state, texts
 from tests.support.cutter import Cutter
 from tests.support.resumable import serve
 from tests.support.writes import DONE
 
-RESTARTS = int(os.environ.get("RESTARTS", 2))
+RESTARTS = int(os.environ.get("RESTARTS", 1))
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(180 + 30 * RESTARTS)]
 CALLERS = 12
 CALLERS_IN_A_CONTEXT = 2
@@ -73,7 +74,7 @@ class Load:
 
     async def caller(self, number):
         rng = random.Random(number)
-        async with connect(self.url, transport=rng.choice(["grpc", "jsonrpc"]), reconnect=120) as agent:
+        async with connect(self.url, transports=TRANSPORTS[number % len(TRANSPORTS)], reconnect=120) as agent:
             for count in itertools.count():
                 if self.stopping:
                     return
@@ -142,38 +143,37 @@ async def under_load(store, replicas):
                 yield fleet, load
                 load.stopping = True
     load.check_contexts()
-    print(f"{RESTARTS} restarts: {dict(load.totals)}")
-    assert load.totals["resumed"]
+    print(dict(load.totals))
 
 
-async def random_moment(load, rng):
-    """Comes once the callers are being served again."""
-    done = load.totals["tasks"]
-    await eventually(lambda: load.totals["tasks"] > done + 2, 120)
-    await asyncio.sleep(rng.random())
+async def random_moments(load, seed):
+    """Each comes once callers are being served again. There are more than asked for if none has cut a turn short."""
+    rng = random.Random(seed)
+    for count in itertools.count():
+        done = load.totals["tasks"]
+        await eventually(lambda done=done: load.totals["tasks"] > done + CALLERS // 2, 120)
+        if count >= RESTARTS and load.totals["resumed"]:
+            return
+        await asyncio.sleep(rng.random())
+        load.totals["restarts"] += 1
+        yield count
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 async def test_every_task_completes_in_one_piece_though_its_server_is_killed_at_random_moments(new_store, kind):
-    rng = random.Random(15)
     store = new_store(kind) + ("?lease=2" if kind == "postgres" else "")
     async with under_load(store, replicas=1) as (fleet, load):
-        for _ in range(RESTARTS):
-            await random_moment(load, rng)
+        async for _ in random_moments(load, seed=1):
             await fleet.kill(0)
 
 
 async def test_every_task_completes_in_one_piece_through_a_rolling_restart_of_two_replicas(postgres):
-    rng = random.Random(16)
     async with under_load(postgres.database(), replicas=2) as (fleet, load):
-        for count in range(RESTARTS):
-            await random_moment(load, rng)
+        async for count in random_moments(load, seed=2):
             await fleet.replace(count % 2)
 
 
 async def test_a_replica_that_wakes_from_a_pause_adds_nothing_to_the_turns_that_it_has_lost(postgres):
-    rng = random.Random(17)
     async with under_load(postgres.database() + "?lease=2", replicas=2) as (fleet, load):
-        for count in range(RESTARTS // 2):
-            await random_moment(load, rng)
+        async for count in random_moments(load, seed=3):
             await fleet.pause(count % 2)

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from a2a_grpc.engine.engine import Engine
+from a2a_grpc.engine.rules import Rules
 from a2a_grpc.errors import UnavailableError
 from a2a_grpc.limits import Limits
 from a2a_grpc.task.states import FINISHED
@@ -27,17 +28,11 @@ class EngineCalls(Calls):
 
 
 @asynccontextmanager
-async def engine_on(served, url, *, retention=None, waiting_timeout=None, **limits):
+async def engine_on(served, url, *, waiting_timeout=None, **limits):
     endings = []
     async with opened(url) as store:
-        engine = Engine(
-            served,
-            store,
-            Limits(**limits),
-            retention=retention,
-            waiting_timeout=waiting_timeout,
-            on_ending=endings.append,
-        )
+        engine = Engine(served, store, Limits(**limits), on_ending=endings.append)
+        engine.set_rules(Rules(waiting_timeout=waiting_timeout), {})
         try:
             yield EngineCalls(engine, endings)
         finally:
