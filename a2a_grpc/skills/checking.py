@@ -1,9 +1,12 @@
 """Checks a value against a JSON Schema, in bounded time, and with no network."""
 
+import asyncio
 import datetime
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -19,11 +22,16 @@ from a2a_grpc.skills.keywords import CHECK, KEYWORDS, Check, timed
 from a2a_grpc.skills.patterns import compiled
 from a2a_grpc.skills.references import References, UnusableSchemaError
 
-__all__ = ["Checker", "UnusableSchemaError", "seconds_for"]
+__all__ = ["Checker", "UnusableSchemaError", "check_all"]
 
+# The processor time in which a value must have been checked.
 LEAST_SECONDS = 0.25
 SECONDS_A_BYTE = 50e-6
 MOST_SECONDS = 10
+# A check that needs longer starts again on a thread. One is enough, since they would share the interpreter.
+_SECONDS_ON_THE_LOOP = 0.003
+_SMALL_JOB = 4096
+_THREAD = ThreadPoolExecutor(1, "a2a-grpc-schemas")
 _MAX_MESSAGE = 200
 # A schema that names no draft is read as the newest that it is valid in.
 _DRAFTS = (jsonschema.Draft202012Validator, jsonschema.Draft7Validator, jsonschema.Draft4Validator)
@@ -57,11 +65,6 @@ def _parsed_by(parse: Callable[[str], object], mark: str) -> Callable[[object], 
 _FORMATS = jsonschema.FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
 _FORMATS.checks("date-time", raises=ValueError)(_parsed_by(datetime.datetime.fromisoformat, ":"))
 _FORMATS.checks("time", raises=ValueError)(_parsed_by(datetime.time.fromisoformat, ":"))
-
-
-def seconds_for(size: int) -> float:
-    """The processor time in which a value of so many bytes must have been checked."""
-    return min(LEAST_SECONDS + size * SECONDS_A_BYTE, MOST_SECONDS)
 
 
 @cache
@@ -121,14 +124,15 @@ class Checker:
 
     def violations(self, value: Any) -> list[Violation]:
         """One more than an error lists, at most. A value that cannot be checked in its time has one that says so."""
-        try:
-            return self.violations_within(seconds_for(len(json.dumps(value))), value)
-        except TimeoutError:
-            return [Violation((), "", "takes too long to check against its schema")]
+        return _in_their_time([(self, value)])[0]
 
-    def violations_within(self, seconds: float, value: Any) -> list[Violation]:
-        """Raises `TimeoutError`."""
-        token = CHECK.set(Check(time.thread_time() + seconds, self._patterns))
+    async def check(self, value: Any) -> list[Violation]:
+        """The same, without holding the event loop up."""
+        return (await check_all([(self, value)]))[0]
+
+    def violations_until(self, deadline: float, value: Any) -> list[Violation]:
+        """Raises `TimeoutError` when `time.thread_time` passes the deadline."""
+        token = CHECK.set(Check(deadline, self._patterns))
         try:
             errors = islice(self._validator.iter_errors(value), MAX_FIELD_ERRORS + 1)
             return [Violation(tuple(error.path), pointer(error.schema_path), _message(error)) for error in errors]
@@ -136,6 +140,30 @@ class Checker:
             return [Violation((), "", "cannot be checked, since a $ref in its schema leads nowhere")]
         finally:
             CHECK.reset(token)
+
+
+async def check_all(jobs: Sequence[tuple[Checker, Any]]) -> list[list[Violation]]:
+    """The violations of each value. They share their time, so that many cost no more than one of their size."""
+    if _size(jobs) < _SMALL_JOB:
+        deadline = time.thread_time() + _SECONDS_ON_THE_LOOP
+        with suppress(TimeoutError):
+            return [checker.violations_until(deadline, value) for checker, value in jobs]
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, _in_their_time, jobs)
+
+
+def _size(jobs: Sequence[tuple[Checker, Any]]) -> int:
+    return len(json.dumps([value for _, value in jobs]))
+
+
+def _in_their_time(jobs: Sequence[tuple[Checker, Any]]) -> list[list[Violation]]:
+    deadline = time.thread_time() + min(LEAST_SECONDS + _size(jobs) * SECONDS_A_BYTE, MOST_SECONDS)
+    found = []
+    for checker, value in jobs:
+        try:
+            found.append(checker.violations_until(deadline, value))
+        except TimeoutError:
+            found.append([Violation((), "", "takes too long to check against its schema")])
+    return found
 
 
 def _message(error: Any) -> str:

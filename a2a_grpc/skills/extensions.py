@@ -103,7 +103,7 @@ def _add_mode(modes: Any, media_type: str) -> None:
 
 
 def _add_schema(card: t.AgentCard, media_type: str, schema: Schema | None) -> None:
-    if not any(entry.get("mediaType") == media_type for entry in _entries(card, SCHEMAS_URI, "schemas")):
+    if not any(matches(media_type, _text(entry, "mediaType")) for entry in _entries(card, SCHEMAS_URI, "schemas")):
         _append(_declare(card, SCHEMAS_URI), "schemas", {"mediaType": media_type, "schema": rounded(schema)})
 
 

@@ -1,5 +1,6 @@
 """The keywords that we check ourselves: where jsonschema's own cost has no bound, or its error names no field."""
 
+import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -8,7 +9,6 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any
 
-import orjson
 from jsonschema import ValidationError
 
 Errors = Iterator[ValidationError]
@@ -83,7 +83,7 @@ def _required(validator: Any, names: list[str], instance: Any, schema: Any) -> E
 
 def _unique_items(validator: Any, unique: bool, instance: Any, schema: Any) -> Errors:
     if unique and isinstance(instance, list):
-        distinct = {orjson.dumps(item, option=orjson.OPT_SORT_KEYS) for item in instance}
+        distinct = {json.dumps(item, sort_keys=True) for item in instance}
         if len(distinct) < len(instance):
             yield ValidationError("must not hold an item twice")
 

@@ -1,5 +1,7 @@
 """Values against JSON Schemas that may be careless or hostile."""
 
+import time
+
 import pytest
 
 from a2a_grpc.errors import MAX_FIELD_ERRORS
@@ -104,4 +106,4 @@ def test_a_union_that_holds_itself_is_checked_at_any_depth():
 
 def test_a_million_bad_values_cost_only_those_that_are_listed():
     schema = {"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "null"}]}
-    assert len(Checker(schema).violations_within(1, list(range(1_000_000)))) == MAX_FIELD_ERRORS + 1
+    assert len(Checker(schema).violations_until(time.thread_time() + 1, list(range(1_000_000)))) == MAX_FIELD_ERRORS + 1
