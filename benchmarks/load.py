@@ -59,7 +59,8 @@ class Load:
 
     server: Server
     transport: str
-    operation: AnyOperation
+    method: str
+    """As gRPC names it: the service, a slash and the method."""
     body: bytes
     reply_size: int
     at_once: int
@@ -74,18 +75,20 @@ class Load:
         transport: str = GRPC,
         at_once: int = AT_ONCE,
     ) -> Self:
+        method = f"{SERVICE}/{operation.name}"
         if transport == GRPC:
             call = server.call(operation, request)
             replies = [event async for event in call] if operation.streaming else [await call]
             check(replies if operation.streaming else replies[0])
             body = b"\0" + request.ByteSize().to_bytes(4) + request.SerializeToString()
-            return cls(server, transport, operation, body, sum(5 + reply.ByteSize() for reply in replies), at_once)
+            return cls(server, transport, method, body, sum(5 + reply.ByteSize() for reply in replies), at_once)
         body = json_body(operation, request)
         async with aiohttp.request("POST", server.url, data=body, headers=JSON_HEADERS) as response:
             data = await response.read()
-        expect("result" in (reply := orjson.loads(data)), f"{operation} failed: {data[:300]!r}")
+        reply = orjson.loads(data)
+        expect("result" in reply, f"{operation} failed: {data[:300]!r}")
         check(ParseDict(reply["result"], operation.response()))
-        return cls(server, transport, operation, body, len(data), at_once)
+        return cls(server, transport, method, body, len(data), at_once)
 
     async def run(self, calls: int) -> Sample:
         at_once = min(self.at_once, calls)
@@ -95,17 +98,20 @@ class Load:
             target = [
                 f"-c{connections}",
                 f"-m{at_once // connections}",
-                f"http://{self.server.grpc}/{SERVICE}/{self.operation.name}",
+                f"http://{self.server.grpc}/{self.method}",
             ]
         else:
-            headers, target = JSON_HEADERS, ["--h1", f"-c{at_once}", f"{self.server.url}/"]
+            headers = JSON_HEADERS
+            target = ["--h1", f"-c{at_once}", f"{self.server.url}/"]
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "body").write_bytes(self.body)
             options = [f"-n{calls}", "-dbody", "--log-file=log", "-N120", *(f"-H{k}: {v}" for k, v in headers.items())]
-            cpu, began = self.server.cpu(), time.perf_counter()
+            cpu = self.server.cpu()
+            began = time.perf_counter()
             h2load = await asyncio.create_subprocess_exec("h2load", *options, *target, cwd=folder, stdout=-1, stderr=-2)
             output = (await h2load.communicate())[0].decode()
-            cpu, seconds = self.server.cpu() - cpu, time.perf_counter() - began
+            cpu = self.server.cpu() - cpu
+            seconds = time.perf_counter() - began
             expect(f" {calls} succeeded" in output, f"some calls failed:\n{output}")
             latencies = [int(line.split()[2]) / 1e6 for line in Path(folder, "log").read_text().splitlines()]
         # To h2load, a gRPC or JSON-RPC error is a success. Sizes vary a little, with timestamps and end markers.
@@ -114,8 +120,11 @@ class Load:
         return Sample(cpu / calls, calls / seconds, latencies)
 
 
-async def echo(server: Server, transport: str = GRPC, at_once: int = AT_ONCE, content: str | t.Part = TEXT) -> Load:
+async def echo(
+    server: Server, transport: str = GRPC, at_once: int = AT_ONCE, content: str | t.Part = TEXT, tenant: str = ""
+) -> Load:
     request = message(content)
+    request.tenant = tenant
     return await Load.of(server, SEND, request, lambda reply: check_echo(request, reply), transport, at_once)
 
 

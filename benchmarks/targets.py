@@ -34,6 +34,7 @@ class Target(Enum):
     SQLITE = _cheaper("A gRPC call on SQLite, against the Python SDK on SQLite", 20)
     BRIDGED_CALL = _cheaper("A bridged call, against a bridge on the Python SDK", 2.5)
     BRIDGED_EVENT = _cheaper("A bridged event, against a bridge on the Python SDK", 2)
+    AUDIT = Bound("A call with audit and an agent's own limits, against one without", 1.1, "x")
     EVENT_MEMORY = Bound("A streamed event, against grpcio's floor", 2)
     EVENT_SQLITE = Bound("A streamed event on SQLite, against grpcio's floor", 2)
     LONG_MEMORY = Bound("An event in a stream of 50,000, against one of 500: memory", 1.2, "x")
