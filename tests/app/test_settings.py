@@ -1,18 +1,23 @@
+import json
 import os
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import typer
+from hypothesis import given
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
+from a2a_grpc.durations import seconds_in
 from a2a_grpc.errors import SetupError
 from a2a_grpc_bridge.cli import servers
-from a2a_grpc_bridge.settings import Settings, holds_files, load_settings
+from a2a_grpc_bridge.settings import Settings, holds_files, load_settings, misspelled_variables
 from tests.support.calls import client, texts
 from tests.support.docs import blocks, commands
 from tests.support.operating import Typed
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, run_cli
 
 pytestmark = pytest.mark.slow
 PAGE = "docs/configuration.md"
@@ -52,7 +57,7 @@ def from_flags(monkeypatch):
 
     def parse(*arguments):
         started, app = [], typer.Typer()
-        monkeypatch.setattr(servers, "_run", lambda agent, settings: started.append(settings))
+        monkeypatch.setattr(servers, "_run", lambda agent, settings, *_: started.append(settings))
         app.command()(servers.bridge)
         CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
         return started[0]
@@ -148,6 +153,20 @@ def test_a_dialect_needs_no_quotes(saved):
         ("log_level = 'loud'", "log_level: must be 'debug', 'info', 'warning' or 'error'"),
         ("require_scopes = { SendMesage = 'a' }", "did you mean SendMessage?"),
         ("store = memory", "is not valid TOML: Invalid value (at line 1, column 9)"),
+        ('{\n  "grace": 1\n}', "it looks like JSON, and must be TOML"),
+        ("# Ours\nagents:\n  a:\n    upstream: x", "it looks like YAML, and must be TOML"),
+        ("---\ngrace: 1", "it looks like YAML, and must be TOML"),
+        ("export A2A_GRPC_GRACE=1", "it looks like a file of variables"),
+        ("retention = 7d", "text needs quotes"),
+        ("store = \u201cmemory\u201d", "write straight quotes"),
+        ("metrics = False", "write true or false"),
+        ('api_keys = "C:\\Users\\keys"', "in 'single quotes'"),
+        ("```toml\ngrace = 1\n```", "take out the ``` lines"),
+        ("upstream_headers = { 'X-Key:' = 'a' }", "upstream_headers: a header's name is one word"),
+        ("upstream_headers = { X-Key = 'clé' }", "upstream_headers.X-Key: a header's value is one line of printable"),
+        ("grace = true", "grace: must be a number"),
+        ("caller_header = 'Authorization'", "caller_header: this header has another meaning"),
+        ("admin_scope = 'a b'", "admin_scope: must be one scope"),
         ("grace = 1".encode("utf-16"), "is not UTF-8 text"),
     ],
 )
@@ -189,3 +208,77 @@ async def test_the_file_in_the_docs_configures_a_server(tmp_path):
             assert texts(await calls.send("hello")) == ["hello"]
         server.wait_until(lambda: '"message": "listening on' in server.output)
     assert (tmp_path / "tasks.sqlite").exists()
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in OPTIONS if "seconds" in Settings.model_fields[name].description.lower()]
+)
+def test_every_time_takes_a_unit_wherever_it_is_given(name, from_flags, saved, monkeypatch):
+    expected = load_settings(**{name: 5400})
+    assert from_flags(f"--{name.replace('_', '-')}", "1h30m") == expected
+    assert from_flags("--config", saved(f"{name} = '90 minutes'")) == expected
+    assert load_settings(**{name: "1.5H"}) == load_settings(**{name: timedelta(minutes=90)}) == expected
+    monkeypatch.setenv(f"A2A_GRPC_{name.upper()}", "5400s\r")
+    assert from_flags() == expected
+
+
+def test_times_are_read_as_people_write_them():
+    times = {"30": 30, " 30 s": 30, ".5s": 0.5, "500ms": 0.5, "1m30": 90, "1h 5min": 3900, "7d": 604_800, "1w": 604_800}
+    assert {text: load_settings(grace=text).grace for text in times} == times
+    for text in ("1M", "1 month", "1,5h", "01:30", "s", "-5s", "1 2", "PT30S"):
+        with pytest.raises(SetupError, match="grace: write it as a number of seconds, or with a unit"):
+            load_settings(grace=text)
+
+
+@given(st.lists(st.tuples(st.integers(0, 999), st.sampled_from(["s", "m", "h", "d"])), min_size=1, max_size=4))
+def test_a_time_is_the_sum_of_its_terms(terms):
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+    assert seconds_in("".join(f"{n}{unit}" for n, unit in terms)) == sum(n * units[unit] for n, unit in terms)
+
+
+def test_a_variable_that_fits_two_agents_is_refused(saved, monkeypatch):
+    config = saved("[agents.team-a]\n[agents.team_a]")
+    assert list(load_settings(config=config).agents) == ["team-a", "team_a"]
+    monkeypatch.setenv("A2A_GRPC_AGENTS_TEAM_A_UPSTREAM_HEADERS", "X-API-Key:hunter2")
+    with pytest.raises(SetupError, match=r"_UPSTREAM_HEADERS would set both agents\.team-a\.\w+ and agents\.team_a\."):
+        load_settings(config=config)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "said"),
+    [
+        ("A2A_GRPC_AGENTS_HOTEL_UPSTREAM_HEADERS", "a:b", "names no [agents.NAME] table"),
+        ("A2A_GRPC_AGENTS_HOTELS_UPSTREAM_HEADER", "a:b", "did you mean A2A_GRPC_AGENTS_HOTELS_UPSTREAM_HEADERS?"),
+        ("A2A_GRPC_AGENTS_hotels_MAX_RATE", "1", "did you mean A2A_GRPC_AGENTS_HOTELS_MAX_RATE?"),
+        ("A2A_GRPC_RETENSION", "1", "did you mean A2A_GRPC_RETENTION?"),
+        ("A2A_GRPC_WEBHOOK_SECRET", '"hunter2"', "is in quotes"),
+        ("A2A_GRPC_AGENTS_HOTELS_MAX_RATE", "1", None),
+        ("A2A_GRPC_AGENTS_SERVICE_HOST", "10.0.0.1", None),
+    ],
+)
+def test_a_variable_that_does_not_do_what_was_meant_is_named(saved, monkeypatch, name, value, said):
+    monkeypatch.setenv(name, value)
+    doubts = misspelled_variables(load_settings(config=saved("[agents.hotels]")))
+    assert [doubt.startswith(name) and said in doubt for doubt in doubts] == ([True] if said else [])
+
+
+@pytest.mark.parametrize(
+    "written", ['"a b"', '["a", "b"]', '"a,b"', '{ "*" = ["a", "b"] }', '["*=a", "*=b"]', '{ "*" = "a, b" }']
+)
+def test_scopes_are_read_in_each_plain_form(saved, written):
+    settings = load_settings(config=saved(f"[agents.a]\nrequire_scopes = {written}"))
+    assert settings.agents["a"].require_scopes == {"*": "a b"}
+
+
+def test_an_agent_has_its_own_rules_and_else_those_at_the_top(saved):
+    settings = load_settings(config=saved("max_rate = 1\nretention = 2\n[agents.a]\nretention = '3s'\n[agents.b]"))
+    rules = [settings.rules_of(name) for name in "ab"]
+    assert [(own.max_rate, own.retention) for own in rules] == [(1, 3), (1, 2)]
+
+
+@pytest.mark.parametrize("mistake", ["retension = 1", "api_keys = 'absent'"])
+def test_a_server_that_logs_json_says_in_json_why_it_cannot_start(saved, mistake):
+    ran = run_cli("serve", "--demo", "--config", saved(f"log_format = 'json'\n{mistake}"))
+    line = json.loads(ran.stderr)
+    assert (ran.returncode, line["level"]) == (2, "error")
+    assert re.search("retension|absent", line["message"])

@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as WebServer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from a2a_grpc import agent
 from a2a_grpc import errors as e
@@ -146,8 +147,8 @@ async def test_webhook_attempts_are_counted():
         assert await eventually(lambda: metric(server, "a2a_webhook_deliveries_total", result="delivered"))
 
 
-async def test_the_page_lists_exactly_the_metrics_that_are_served(demo_server):
-    async with running(demo_server.url) as server:
+async def test_the_page_lists_exactly_the_metrics_that_are_served(demo_server, tmp_path):
+    async with running(demo_server.url, audit_log=tmp_path / "audit") as server:
         assert await reaches(1, server, "a2a_card_fetch_seconds_count")
         served = set(re.findall(r"^# TYPE (a2a_\w+)(?<!_created) ", (await fetch(f"{server.url}/metrics")).text, re.M))
     assert served == set(re.findall(r"^\| `(a2a_\w+)`", (ROOT / PAGE).read_text(), re.M))
@@ -211,6 +212,13 @@ async def test_trace_headers_cross_the_bridge(over, store):
                 assert sent.items() <= json.loads(texts(await calls.send("?"))[0]).items(), dialect
 
 
+async def stop(process):
+    """Spans that are still in a batch are sent at exit."""
+    process.popen.terminate()
+    assert await asyncio.to_thread(process.popen.wait, 60) == 0
+    assert "ERROR" not in process.output
+
+
 async def test_spans_reach_a_collector_and_chain_from_the_caller_through_a_bridge_to_the_agent():
     spans = []
 
@@ -235,10 +243,11 @@ async def test_spans_reach_a_collector_and_chain_from_the_caller_through_a_bridg
                 task = (await collect(calls.stream("private words")))[0].task
                 with pytest.raises(e.TaskNotFoundError):
                     await calls.get("absent")
-            for process in (bridge, upstream):  # Spans still in a batch are sent at exit.
-                process.popen.terminate()
-                assert await asyncio.to_thread(process.popen.wait, 60) == 0
-                assert "ERROR" not in process.output
+            await stop(upstream)
+            async with client(bridge, "grpc", TRACEPARENT) as calls:
+                with pytest.raises(e.UnavailableError):
+                    await calls.list()
+            await stop(bridge)
     found = {(item.service, item.span.name): item for item in spans}
     outer, inner = found["bridge", "SendStreamingMessage"], found["demo", "SendStreamingMessage"]
     assert outer.span.parent_span_id.hex() == SPAN and inner.span.parent_span_id == outer.span.span_id
@@ -246,13 +255,16 @@ async def test_spans_reach_a_collector_and_chain_from_the_caller_through_a_bridg
         "a2a.task_id": task.id,
         "a2a.transport": "jsonrpc",
         "a2a.version": "0.3",
+        "rpc.system.name": "jsonrpc",
+        "rpc.method": "SendStreamingMessage",
+        "client.address": "127.0.0.1",
     }.items() <= outer.attributes.items()
     missed = found["bridge", "GetTask"]
-    assert (outer.span.status.code, missed.span.status.code, missed.attributes["a2a.reason"]) == (
-        0,
-        0,
-        "TASK_NOT_FOUND",
-    )
+    assert outer.span.status.code == missed.span.status.code == Status.STATUS_CODE_UNSET
+    assert {"a2a.reason": "TASK_NOT_FOUND", "rpc.status_code": "-32001"}.items() <= missed.attributes.items()
+    assert {"rpc.service": "lf.a2a.v1.A2AService", "rpc.status_code": "OK"}.items() <= inner.attributes.items()
+    failed = found["bridge", "ListTasks"]
+    assert (failed.span.status.code, failed.attributes["error.type"]) == (Status.STATUS_CODE_ERROR, "UNAVAILABLE")
     assert "private" not in str(spans)
 
 

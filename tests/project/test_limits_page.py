@@ -7,7 +7,8 @@ from a2a_grpc.engine.outbox import dispatcher
 from a2a_grpc.store.memory import store as memory
 from a2a_grpc.transport import advice, health, status
 from a2a_grpc_bridge.dialects import errors_up, salvage, security_up
-from a2a_grpc_bridge.proxy import aliases, relay
+from a2a_grpc_bridge.observe import appending
+from a2a_grpc_bridge.proxy import aliases, relay, search
 from a2a_grpc_bridge.remote import commons, discovery, http, watching
 from a2a_grpc_bridge.remote.finding import addresses
 from a2a_grpc_bridge.remote.forms import contexts
@@ -54,6 +55,8 @@ FIXED = {
     "webhook senders": dispatcher.MAX_SENDERS,
     "webhook bytes": dispatcher.WEBHOOK_BYTES,
     "memory store": memory.MAX_UNFINISHED_SIZE,
+    "search terms": search.MAX_TERMS,
+    "audit backlog": appending.MAX_BACKLOG,
     "refusal body": errors_up.MAX_REFUSAL_BODY,
     "challenge": advice.MAX_ADVICE_SIZE,
     "card problems": salvage.MAX_PROBLEMS,

@@ -308,7 +308,8 @@ async def test_trusted_keys_are_read_from_pem_or_a_jwks_as_people_save_them(tmp_
         ("trusted_keys", '{"keys": []}', "must hold only public"),
         ("trusted_keys", '{"keys": 5}', "must hold only public"),
         ("trusted_keys", '{"kty": "oct", "k": "c2VjcmV0"}', "must hold only public"),
-        ("trusted_keys", key.private_pem, "must hold only public"),
+        ("trusted_keys", key.private_pem, "must hold only public.*it has a private key"),
+        ("trusted_keys", json.dumps(key.jwk | {"kty": "ec"}), "the key 'one', with kty 'ec', crv 'P-256', is of no"),
         ("signing_key", key.public_pem, "not an unencrypted RSA, EC or Ed25519 private key"),
     ):
         path.write_text(text)

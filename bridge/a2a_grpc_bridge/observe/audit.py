@@ -13,12 +13,11 @@ from a2a_grpc.guard import Unchecked
 from a2a_grpc.service import Call
 from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import state_name
-from a2a_grpc_bridge.observe.appending import Appender, check_appendable, open_to_append
+from a2a_grpc_bridge.observe.appending import Appender, check_appendable
 
 logger = logging.getLogger("a2a_grpc")
 MAX_TEXT = 256
 """Characters kept of a name or an id."""
-_CLOSING_SECONDS = 5
 _TURN_STATUSES = {
     t.TASK_STATE_FAILED: "UNKNOWN",
     t.TASK_STATE_CANCELED: "CANCELLED",
@@ -33,6 +32,11 @@ Details = dict[str, str | int]
 
 def _without_fingerprint(name: str) -> str:
     return "" if name.startswith(_FINGERPRINT) else name
+
+
+def _rounded(seconds: float) -> float:
+    """To microseconds. `round` takes several times as long."""
+    return int(seconds * 1e6) / 1e6
 
 
 def _encode(line: Line) -> bytes:
@@ -58,7 +62,7 @@ def _line(event: str, call: Call, operation: str, status: str, task_id: str, sec
         "status": status,
         "task_id": task_id[:MAX_TEXT],
         "peer": call.peer[:MAX_TEXT],
-        "duration": int(seconds * 1e6) / 1e6,
+        "duration": _rounded(seconds),
         "transport": call.transport,
     }
 
@@ -75,7 +79,7 @@ class Audit:
 
     @property
     def failing(self) -> bool:
-        return bool(self._unreported or (self._appender and self._appender.failing))
+        return bool((self._appender and self._appender.is_failing()) or self._unreported)
 
     @staticmethod
     def check(path: Path | None) -> None:
@@ -86,21 +90,22 @@ class Audit:
     def open(self, path: Path | None) -> None:
         """Opens the log, opens it again, or with None turns it off. After a `SetupError`, nothing has changed."""
         if path and self._appender:
-            self._appender.switch_to(open_to_append(path))
+            self._appender.reopen(path)
         elif path:
-            self._appender = Appender(open_to_append(path))
+            self._appender = Appender(path)
         self.is_on = path is not None
 
     async def close(self) -> None:
         appender = self._appender
         if appender is None:
             return
-        self._report_losses(appender)
+        if self._unreported:
+            appender.append(self._gap(), may_overflow=True)
         self.is_on = False
         self._appender = None
-        unwritten = self._unreported + await asyncio.to_thread(appender.close, _CLOSING_SECONDS)
+        unwritten = await asyncio.to_thread(appender.close)
         if unwritten:
-            logger.error("%d lines of the audit log could not be written", unwritten)
+            logger.error("%d lines of the audit log could not be written", unwritten + self._unreported)
 
     def call(self, call: Call, operation: str, status: str, task_id: str, seconds: float, reason: str) -> None:
         line = _line("call", call, operation, status, task_id, seconds)
@@ -121,7 +126,7 @@ class Audit:
             "status": _TURN_STATUSES.get(outcome.state, "OK"),
             "task_id": outcome.task_id[:MAX_TEXT],
             "peer": outcome.peer[:MAX_TEXT],
-            "duration": int((outcome.seconds or 0) * 1e6) / 1e6,
+            "duration": _rounded(outcome.seconds or 0),
             "state": state_name(outcome.state),
         }
         if outcome.failure:
@@ -138,8 +143,8 @@ class Audit:
         appender = self._appender
         if not (self.is_on and appender):
             return
-        if self._unreported:
-            self._report_losses(appender)
+        if self._unreported and appender.append(self._gap()):
+            self._unreported = 0
         if appender.append(_encode(line)):
             return
         if not self._unreported:
@@ -147,11 +152,8 @@ class Audit:
         self.lost += 1
         self._unreported += 1
 
-    def _report_losses(self, appender: Appender) -> None:
-        """The log itself says where it has a gap."""
-        if not self._unreported:
-            return
+    def _gap(self) -> bytes:
+        """The log itself says where lines are missing."""
         line = _line("gap", Call(transport=""), "", "DATA_LOSS", "", 0)
         line["count"] = self._unreported
-        if appender.append(_encode(line)):
-            self._unreported = 0
+        return _encode(line)

@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
 from typing import Any
 
-from a2a_grpc.errors import A2AError, InternalError
-from a2a_grpc.service import PUSH_OPERATIONS, A2AService, AnyOperation, Call, Dispatcher, Stream
+from a2a_grpc.errors import A2AError, InternalError, TaskNotFoundError
+from a2a_grpc.generations import GENERATIONS
+from a2a_grpc.service import GET, PUSH_OPERATIONS, SEND, STREAM, A2AService, AnyOperation, Call, Dispatcher, Stream
 from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import STOPPED
 from a2a_grpc.types import SendMessageRequest, StreamResponse
@@ -36,6 +37,12 @@ def _is_last(event: StreamResponse) -> bool:
     return state in STOPPED or event.HasField("message")
 
 
+def _is_look_before_send(operation: AnyOperation | None, call: Call) -> bool:
+    """Where the caller names the task, a send first asks whether it exists. That it does not is no refusal."""
+    is_sending = call.operation in (SEND.name, STREAM.name)
+    return operation is GET and is_sending and GENERATIONS[call.version].caller_names_tasks
+
+
 def _for_caller(error: BaseException, doing: str) -> BaseException:
     """The last resort for bugs: whatever goes wrong, a caller gets an `A2AError`."""
     if isinstance(error, Exception) and not isinstance(error, A2AError):
@@ -59,13 +66,11 @@ def record_turn(metrics: Metrics, audit: Audit, outcome: Outcome) -> None:
 
 
 class Observed(Dispatcher):
-    def __init__(
-        self, service: A2AService, metrics: Metrics, tracer: Tracer | None, audit: Audit | None = None
-    ) -> None:
+    def __init__(self, service: A2AService, metrics: Metrics, tracer: Tracer | None, audit: Audit) -> None:
         self._service = service
         self._metrics = metrics
         self._tracer = tracer
-        self._audit = audit or Audit()
+        self._audit = audit
 
     def _ended(
         self,
@@ -85,6 +90,8 @@ class Observed(Dispatcher):
         task_id = _task_id(operation, request, response) if operation else ""
         if debugging:
             logger.debug("%s over %s %s: %s", name, call.transport, call.version, status, extra={"task_id": task_id})
+        if isinstance(error, TaskNotFoundError) and _is_look_before_send(operation, call):
+            return
         reason = error.reason if isinstance(error, A2AError) else ""
         asked_for = operation.name if operation else call.operation
         self._audit.call(call, asked_for or name, status, task_id, time.monotonic() - began, reason)

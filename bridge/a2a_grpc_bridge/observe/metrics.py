@@ -50,6 +50,10 @@ class AgentMetrics:
     def card_fetch(self) -> Histogram:
         return self._histogram("card_fetch", "Time to read an upstream's card and probe it.")
 
+    def show_all(self) -> None:
+        """So that each metric's name is there from the start."""
+        _ = (self.duration, self.first_event, self.card_fetch)
+
     def families(self) -> Iterator[Metric]:
         while self.calls:
             labels, count = self.calls.popitem()
@@ -63,15 +67,13 @@ class AgentMetrics:
 
 
 class Metrics(Collector):
-    def __init__(self, names: Collection[str] = (), audit: Audit | None = None) -> None:
-        self.names = names
+    def __init__(self, names: Collection[str], audit: Audit) -> None:
+        self._names = names
         """Of the agents here, as they are at any moment. No other name becomes a label."""
         self._audit = audit
         self._unnamed = AgentMetrics()
-        for histogram in (self._unnamed.duration, self._unnamed.first_event, self._unnamed.card_fetch):
-            histogram.collect()  # So that each metric's name is there from the start.
+        self._unnamed.show_all()
         self._agents = {"": self._unnamed}
-        self.card_fetch = self._unnamed.card_fetch
 
         registry = CollectorRegistry()
         self._registry = registry
@@ -87,20 +89,17 @@ class Metrics(Collector):
         known = self._agents.get(agent)
         if known:
             return known
-        if agent not in self.names:
+        if agent not in self._names:
             return self._unnamed
         self._forget_removed()
         return self._agents.setdefault(agent, AgentMetrics())
 
     def _forget_removed(self) -> None:
-        for name in [name for name in self._agents if name and name not in self.names]:
+        for name in [name for name in self._agents if name and name not in self._names]:
             del self._agents[name]
 
     def card_fetched(self, agent: str, seconds: float) -> None:
         self.of(agent).card_fetch.observe(seconds)
-
-    def outcome(self, state: State, seconds: float | None) -> None:
-        self.turn_ended(Outcome(state=state, seconds=seconds, task_id=""))
 
     def turn_ended(self, outcome: Outcome) -> None:
         series = self.of(outcome.agent)
@@ -111,14 +110,14 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         self._forget_removed()
         merged: dict[str, Metric] = {}
-        for name in dict.fromkeys(["", *self.names]):
+        for name in dict.fromkeys(["", *self._names]):
             label = {"agent": name} if name else {}
             for family in self.of(name).families():
                 samples = [sample._replace(labels=label | sample.labels) for sample in family.samples]
                 family.samples = []
                 merged.setdefault(family.name, family).samples += samples
         yield from merged.values()
-        if self._audit and self._audit.is_on:
+        if self._audit.is_on:
             about = "Whether the audit log is being written."
             yield GaugeMetricFamily("a2a_audit_ready", about, not self._audit.failing)
             yield CounterMetricFamily("a2a_audit_lost_lines", "Lines that the audit log lacks.", self._audit.lost)

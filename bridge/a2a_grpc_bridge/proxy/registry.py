@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import A2AError
@@ -16,8 +17,8 @@ _CREDENTIALS = ("authorization", "x-api-key")
 
 @dataclass(frozen=True)
 class Registry:
-    listed_for: Callable[..., Awaitable[list[Member]]]
-    """The agents that a caller may be told of."""
+    listed_for: Callable[[Call, Callable[[A2AError], None]], Awaitable[list[Member]]]
+    """The agents that a caller may be told of, given what to do if its credentials are refused."""
     card: Callable[[str, str], Awaitable[t.AgentCard]]
     """The published card, given a name and an origin."""
     public_url: str | None
@@ -29,7 +30,7 @@ class Registry:
         search = Search.in_query(query)
         origin = (self.public_url or call.origin).rstrip("/")
         entries = []
-        for member in await self.listed_for(call):
+        for member in await self.listed_for(call, partial(self._refused, call)):
             upstream = member.upstream
             is_known = upstream is None or upstream.found is not None
             card = await self.card(member.name, origin) if is_known else t.AgentCard()

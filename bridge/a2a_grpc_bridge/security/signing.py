@@ -28,6 +28,10 @@ MAX_SIGNATURES = 16
 _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 
 
+class _UnusableKeyError(ValueError):
+    """Its text is safe to show."""
+
+
 def _algorithms(public: Any) -> list[str]:
     if isinstance(public, rsa.RSAPublicKey):
         return ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"]
@@ -70,8 +74,10 @@ class TrustedKeys:
                 self._keys += [(key, _algorithms(key)) for key in _public_keys(text)]
             except json.JSONDecodeError as error:
                 raise SetupError(f"{path} is neither PEM nor JSON: {error}") from None
-            except (ValueError, TypeError, AttributeError, UnsupportedAlgorithm, jwt.PyJWTError):
-                raise SetupError(f"{path} must hold only public RSA, EC or Ed25519 keys, in PEM or a JWKS") from None
+            except (ValueError, TypeError, AttributeError, UnsupportedAlgorithm) as error:
+                cause = f": {error}" if isinstance(error, _UnusableKeyError) else ""
+                wanted = "public RSA, EC or Ed25519 keys, in PEM or a JWKS"
+                raise SetupError(f"{path} must hold only {wanted}{cause}") from None
 
     def verify(self, document: codec.Json) -> codec.Json:
         """Returns the part of a card's JSON that a trusted key has signed."""
@@ -98,12 +104,31 @@ class TrustedKeys:
 def _public_keys(text: str) -> list[Any]:
     blocks = re.findall(r"-----BEGIN .*?-----END [^-]*-----", text, re.DOTALL)
     if blocks:
-        return [serialization.load_pem_public_key(block.encode()) for block in blocks]
+        return [_key_in_pem(block) for block in blocks]
     document = json.loads(text)
     listed = [key for key in document.get("keys", [document]) if key.get("use", "sig") == "sig"]
     if not listed:
-        raise ValueError("it holds no key")
-    return [jwt.PyJWK(key).key for key in listed]
+        raise _UnusableKeyError("it has no key for signatures")
+    return [_key_in_jwk(key) for key in listed]
+
+
+def _key_in_pem(block: str) -> Any:
+    label = block.removeprefix("-----BEGIN ").partition("-")[0]
+    if not label.endswith("PUBLIC KEY"):
+        raise _UnusableKeyError(f"it has a {label[:40].lower()}; take the public key from that")
+    return serialization.load_pem_public_key(block.encode())
+
+
+def _key_in_jwk(jwk: codec.Json) -> Any:
+    """The library's own errors quote the key."""
+    which = f"the key {jwk['kid']!r}" if "kid" in jwk else "a key"
+    if "d" in jwk or "k" in jwk:
+        raise _UnusableKeyError(f"{which} is secret")
+    try:
+        return jwt.PyJWK(jwk).key
+    except (ValueError, TypeError, LookupError, jwt.PyJWTError):
+        described = ", ".join(f"{name} {jwk[name]!r}" for name in ("kty", "crv", "alg") if name in jwk) or "no kty"
+        raise _UnusableKeyError(f"{which}, with {described}, is of no known kind, or a part of it is wrong") from None
 
 
 def _forms_of(document: codec.Json) -> Forms:

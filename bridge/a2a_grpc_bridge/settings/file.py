@@ -24,6 +24,7 @@ _MISTAKES = (
     (r".*[\u2018\u2019\u201c\u201d]", "write straight quotes in place of the curly ones"),
     (r".*[\u00a0\u200b\ufeff]", "the line holds an invisible character or a no-break space"),
     (r'[^=]*=\s*"[^"]*\\', "write a path that has backslashes in 'single quotes'"),
+    (r"\s*```", "take out the ``` lines around it"),
     (r"\s*(//|;)", "a comment begins with #"),
     (r"[^=]*=\s*(True|False|yes|no|on)\s*$", "write true or false"),
     (r"[^=]*=\s*[^\s\"'\[{]", 'text needs quotes, as in retention = "7d"'),

@@ -58,11 +58,31 @@ def _headers(value: Any) -> Any:
     return dict(_pairs(items, ":")) if isinstance(items, list) else items
 
 
+def _header_names(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    # A wrong name is not quoted, since it may be half of a secret.
+    if not all(re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) for name in headers):
+        raise ValueError("a header's name is one word, with no quotes or colon, as in X-API-Key")
+    return headers
+
+
+def _header_value(value: SecretStr) -> SecretStr:
+    text = value.get_secret_value().strip()
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("a header's value is one line of printable ASCII")
+    return SecretStr(text)
+
+
+def _spaced(scopes: Any) -> Any:
+    """A comma alone may be part of a scope. Before a space, it is how a person writes a list."""
+    text = " ".join(scopes) if _are_texts(scopes) else scopes
+    return text.replace(", ", " ") if isinstance(text, str) else text
+
+
 def _scopes_by_name(value: Any) -> Any:
     """Each name's scopes, with spaces between them. A name that is given twice has both."""
     items = listed(value) if isinstance(value, str) else value
     if isinstance(items, dict):
-        return {name: " ".join(scopes) if _are_texts(scopes) else scopes for name, scopes in items.items()}
+        return {name: _spaced(scopes) for name, scopes in items.items()}
     if not isinstance(items, list):
         return items
     table: dict[str, str] = {}
@@ -139,7 +159,11 @@ CallerHeader = Annotated[
     _matching(f"(?i)(?!({_TAKEN_HEADERS})$).*", "this header has another meaning; choose one such as X-Caller"),
 ]
 Audiences = Annotated[list[str], BeforeValidator(_audiences)]
-Headers = Annotated[dict[str, SecretStr], BeforeValidator(_headers)]
+Headers = Annotated[
+    dict[str, Annotated[SecretStr, AfterValidator(_header_value)]],
+    BeforeValidator(_headers),
+    AfterValidator(_header_names),
+]
 Scope = Annotated[str, _matching(r"\S+", "must be one scope, with no spaces")]
 RequiredScopes = Annotated[dict[Annotated[str, AfterValidator(_operation)], str], BeforeValidator(_scopes_by_operation)]
 GrantedScopes = Annotated[dict[str, str], BeforeValidator(_scopes_by_name)]
