@@ -102,6 +102,8 @@ class Intake:
 
     async def begin(self, send: Send) -> tuple[TaskLog, Run | None]:
         """Returns the log, and the turn unless the send is a repeat. If its write loses a conflict, begin again."""
+        if send.webhook and send.is_answer:
+            await self.outbox().check_room(send.webhook)
         if send.is_named:
             log = await self._reader.recall(send.key, send.account)
         else:

@@ -16,7 +16,7 @@ from a2a_grpc import agent
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.demo import demo
-from a2a_grpc.engine.outbox import Retries, Verdict, dispatcher, lanes
+from a2a_grpc.engine.outbox import Outbox, Retries, Verdict, dispatcher, lanes
 from a2a_grpc.limits import MAX_WEBHOOKS, MIB
 from a2a_grpc_bridge.webhooks.answers import judge
 from tests.support.calls import chunks, client, eventually, running
@@ -229,3 +229,25 @@ async def test_webhooks_created_at_once_cannot_pass_their_limit(receiver, new_st
         results = await asyncio.gather(*creates, return_exceptions=True)
         assert sum(isinstance(result, e.ResourceExhaustedError) for result in results) == 2
         assert len((await push.list()).configs) == MAX_WEBHOOKS
+
+
+@every_store
+async def test_a_webhook_inside_an_answer_cannot_pass_the_limit_either(receiver, new_store, kind, monkeypatch):
+    check_room = Outbox.check_room
+    async with calling(store=new_store(kind)) as calls:
+        task = await calls.send("ask")
+        push = Push(calls, task.id)
+        await asyncio.gather(*(push.create(receiver.url()) for _ in range(MAX_WEBHOOKS - 1)))
+
+        async def overtaken(outbox, webhook):
+            await check_room(outbox, webhook)
+            await push.create(receiver.url(), id="last")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Outbox, "check_room", overtaken)
+            with pytest.raises(e.ResourceExhaustedError):
+                await calls.send("hi", task=task, **receiver.config(id="one too many"))
+        assert len((await push.list()).configs) == MAX_WEBHOOKS
+        assert await calls.get(task.id) == task
+        await calls.send("hi", task=task, **receiver.config("/last", id="last"))
+        assert await receiver.story(path="/last") == ECHO[1:]

@@ -38,9 +38,7 @@ class Outbox:
     async def prepare(self, key: Key, config: PushConfig, call: Call, field: str) -> Webhook:
         """For a config that came in a send, at `field`. The turn's first write registers it."""
         # Clients attach the same config to every send, which must not add a webhook for each turn.
-        webhook = await self._check(key, config, call, field, digest(key[1], config.url))
-        await self.check_room(webhook)
-        return webhook
+        return await self._check(key, config, call, field, digest(key[1], config.url))
 
     async def check_room(self, webhook: Webhook) -> None:
         """A write that would pass the limit all the same loses as a conflict, and its send is then checked again."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from itertools import accumulate, islice
 
 from a2a_grpc.errors import ResourceExhaustedError
-from a2a_grpc.limits import MAX_WEBHOOKS, MIB
+from a2a_grpc.limits import MIB
 from a2a_grpc.store.base import (
     ALL_AGENTS,
     NEVER,
@@ -62,7 +62,7 @@ class MemoryStore(MemoryWebhooks):
     def append(self, write: Write) -> asyncio.Future[bool]:
         future: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         row = self._rows.get(write.key)
-        if write.after != (row.version if row else 0):
+        if write.after != (row.version if row else 0) or (write.webhook and not self._fits(write.webhook)):
             future.set_exception(Conflict())
             return future
         events_size = sum(map(len, write.events))
@@ -294,7 +294,7 @@ class MemoryStore(MemoryWebhooks):
         key = webhook.key
         if key not in self._rows:
             return True
-        if len(self._webhooks.get(key, {}).keys() - {webhook.id}) >= MAX_WEBHOOKS:
+        if not self._fits(webhook):
             return False
         if self._rows[key].state not in FINISHED and not self._has_room(key, len(webhook.config)):
             raise self._refusal()

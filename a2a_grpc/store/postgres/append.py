@@ -12,7 +12,7 @@ from a2a_grpc.store.packing import pack, pieces
 from a2a_grpc.store.postgres.link import Link, RefusedError, token
 from a2a_grpc.store.postgres.schema import LIVE, hashed
 from a2a_grpc.store.postgres.upload import upload
-from a2a_grpc.store.postgres.webhooks import INSERT_WEBHOOK, REPLACE_WEBHOOK
+from a2a_grpc.store.postgres.webhooks import INSERT_WEBHOOK, REPLACE_WEBHOOK, WEBHOOK_FITS
 
 _GROUP_SIZE = 8 * MIB
 _Group = dict[bytes, Write]
@@ -37,12 +37,14 @@ WITH w AS (
         0, agent, tenant, caller_name, caller_scheme, caller_scopes
     FROM w WHERE after = 0 OR (
         SELECT version = w.after AND (NOT w.leased OR runner = $1 AND EXISTS ({LIVE} AND lease = $1))
+            AND (w.webhook IS NULL OR {WEBHOOK_FITS})
         FROM a2a_tasks WHERE key = w.key FOR NO KEY UPDATE)
     ON CONFLICT (key) DO UPDATE SET
         state = excluded.state, updated = excluded.updated, version = excluded.version, runner = excluded.runner,
         notes = excluded.notes, snapshot = coalesce(excluded.snapshot, t.snapshot),
         snapshot_version = greatest(excluded.snapshot_version, t.snapshot_version),
-        changes = coalesce(t.changes + 1, excluded.changes)
+        changes = coalesce(t.changes + 1, excluded.changes),
+        webhooks_added = t.webhooks_added + coalesce(excluded.changes, 0)
         WHERE excluded.batch = 0 -- A task is created only once.
     RETURNING key, changes IS NOT NULL AS hooked, CASE WHEN batch != $2 THEN
         pg_notify($3, concat_ws(' ', $4::bigint, encode(owner, 'hex'), encode(id, 'hex'))) END

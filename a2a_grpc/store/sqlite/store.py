@@ -29,7 +29,7 @@ from a2a_grpc.store.sqlite.overview import SqliteOverview
 from a2a_grpc.store.sqlite.reader import Reader
 from a2a_grpc.store.sqlite.sweep import START, agent_test, sweep
 from a2a_grpc.store.sqlite.values import SMALL_DATA, event_rows, put_entry, put_events, put_snapshot, read_snapshot
-from a2a_grpc.store.sqlite.webhooks import SqliteWebhooks, put
+from a2a_grpc.store.sqlite.webhooks import SqliteWebhooks, fits, put
 from a2a_grpc.store.sqlite.writer import Db, Writer
 
 _PLACE = "SELECT row, version FROM tasks WHERE owner = ? AND id = ?"
@@ -86,7 +86,7 @@ class SqliteStore(SqliteWebhooks):
         values = write.state, write.updated, version, runner
         if write.after:
             task, current, *indexed = db.execute(_STANDING, write.key).fetchone() or (None, 0)
-            if current != write.after:
+            if current != write.after or (write.webhook and not fits(db, write.webhook)):
                 return Conflict()
             if indexed == [write.state, write.updated, runner]:
                 db.execute(_ADVANCE, (version, write.notes, task))
