@@ -78,7 +78,7 @@ class ParkedQuery:
     limit: int
     agent: str | None = None
     owners: Collection[str] | None = None
-    task_id: str | None = None
+    task: Key | None = None
     id: str | None = None
     after: ParkedPlace
 

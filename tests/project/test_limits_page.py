@@ -3,6 +3,7 @@
 import re
 
 from a2a_grpc import budget, limits, validation
+from a2a_grpc.admin import methods, paging
 from a2a_grpc.engine.outbox import dispatcher
 from a2a_grpc.store.memory import store as memory
 from a2a_grpc.transport import advice, health, status
@@ -32,6 +33,8 @@ FIXED = {
     "HTTP/2 idle time": lifetime.IDLE_SECONDS,
     "id": limits.MAX_ID_BYTES,
     "page size": validation.MAX_PAGE_SIZE,
+    "operators' request": methods.REQUEST_LIMIT.size,
+    "operators' page": paging.MAX_ROWS,
     "webhooks": limits.MAX_WEBHOOKS,
     "webhook URL": posting.MAX_URL,
     "webhook credentials": validation.MAX_HEADER_TEXT,

@@ -3,24 +3,14 @@
 import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, Protocol
 
 from a2a_grpc.store.base import Key
+from a2a_grpc.store.memory.rows import Row
 from a2a_grpc.store.memory.webhooks import MemoryWebhooks
 from a2a_grpc.store.overview import Parked, ParkedQuery, Summary, TaskQuery
 
 
-class _Row(Protocol):
-    context_id: str
-    state: int
-    updated: int
-    version: int
-
-    @property
-    def origin(self) -> Any: ...
-
-
-def _summary(key: Key, row: _Row) -> Summary:
+def _summary(key: Key, row: Row) -> Summary:
     owner, id = key
     origin = row.origin
     names = (origin.agent, origin.tenant, origin.caller_name, origin.caller_scheme) if origin else (None,) * 4
@@ -32,7 +22,7 @@ def _is_whose(task: Summary, query: TaskQuery | ParkedQuery) -> bool:
 
 
 class MemoryOverview:
-    def __init__(self, rows: Mapping[Key, _Row], webhooks: MemoryWebhooks) -> None:
+    def __init__(self, rows: Mapping[Key, Row], webhooks: MemoryWebhooks) -> None:
         self._rows = rows
         self._webhooks = webhooks
 
@@ -65,7 +55,7 @@ class MemoryOverview:
 
     async def parked(self, query: ParkedQuery) -> list[Parked]:
         def is_wanted(webhook: Parked) -> bool:
-            is_named = query.task_id in (None, webhook.task.id) and query.id in (None, webhook.id)
+            is_named = query.task in (None, webhook.task.key) and query.id in (None, webhook.id)
             return is_named and webhook.place > query.after and _is_whose(webhook.task, query)
 
         return heapq.nsmallest(query.limit, filter(is_wanted, self._all_parked()), key=lambda webhook: webhook.place)

@@ -66,11 +66,12 @@ SELECT name FROM unnest($1::bytea[]) name WHERE EXISTS (SELECT FROM a2a_tasks WH
 """
 _PARKED = f"""
 SELECT w.id, config, delivered, parked, t.* FROM a2a_webhooks w, LATERAL ({_SELECT} WHERE key = task OFFSET 0) t
-WHERE parked > 0 AND parked >= $1 AND (parked + 0, t.id, owner, w.id) > ($1, $2, $3, $4)
+WHERE {{found_by}} AND (parked + 0, t.id, owner, w.id) > ($1, $2, $3, $4)
 AND ($5::bytea IS NULL OR agent = $5) AND ($6::bytea[] IS NULL OR owner = ANY($6))
-AND ($7::bytea IS NULL OR t.id = $7) AND ($8::bytea IS NULL OR w.id = $8)
-ORDER BY parked, t.id, owner, w.id LIMIT $9
+AND ($7::bytea IS NULL OR w.id = $7) ORDER BY parked, t.id, owner, w.id LIMIT $8
 """
+_ALL_PARKED = _PARKED.format(found_by="parked > 0 AND parked >= $1")
+_PARKED_OF_TASK = _PARKED.format(found_by="task = $9 AND parked + 0 > 0")
 # As in waking a webhook, the tasks are locked first and in order, and count the change.
 _REPLAY = """
 WITH counted AS (
@@ -149,9 +150,12 @@ class PostgresOverview:
 
     async def parked(self, query: ParkedQuery) -> list[Parked]:
         since, *names = query.after
-        after = since, *map(str.encode, names)
-        filters = _encoded(query.agent), _all_encoded(query.owners), _encoded(query.task_id), _encoded(query.id)
-        rows = await self._link.fetch(_PARKED, *after, *filters, query.limit)
+        filters = _encoded(query.agent), _all_encoded(query.owners), _encoded(query.id)
+        values = since, *map(str.encode, names), *filters, query.limit
+        if query.task:
+            rows = await self._link.fetch(_PARKED_OF_TASK, *values, hashed(query.task))
+        else:
+            rows = await self._link.fetch(_ALL_PARKED, *values)
         return [
             Parked(_summary(task), id.decode(), config, delivered, parked)
             for id, config, delivered, parked, *task in rows

@@ -40,11 +40,14 @@ WHERE EXISTS (SELECT 1 FROM tasks WHERE owner = value) OR EXISTS (SELECT 1 FROM 
 """
 _PARKED = f"""
 SELECT w.id, config, delivered, parked, {_SUMMARY} FROM webhooks w CROSS JOIN tasks ON row = task
-WHERE parked > 0 AND parked >= :parked AND (+parked, tasks.id, owner, w.id) > (:parked, :task_id, :owner, :id)
+WHERE {{found_by}} AND (+parked, tasks.id, owner, w.id) > (:parked, :task_id, :owner, :id)
 AND (:agent IS NULL OR agent = :agent) AND (:owners IS NULL OR owner IN (SELECT value FROM json_each(:owners)))
-AND (:of_task IS NULL OR tasks.id = :of_task) AND (:named IS NULL OR w.id = :named)
-ORDER BY parked, tasks.id, owner, w.id LIMIT :limit
+AND (:named IS NULL OR w.id = :named) ORDER BY parked, tasks.id, owner, w.id LIMIT :limit
 """
+_ALL_PARKED = _PARKED.format(found_by="parked >= :parked AND parked > 0")
+_PARKED_OF_TASK = _PARKED.format(
+    found_by="task = (SELECT row FROM tasks WHERE owner = :task_owner AND id = :of_task) AND +parked > 0"
+)
 _REPLAY = """
 UPDATE webhooks SET failing_since = 0, due = 0, parked = 0
 WHERE task = (SELECT row FROM tasks WHERE owner = ? AND id = ?) AND id = ? AND parked = ?
@@ -114,14 +117,17 @@ class SqliteOverview:
         return {owner for (owner,) in await self._reader.select(_KNOWN, json.dumps(list(owners)))}
 
     async def parked(self, query: ParkedQuery) -> list[Parked]:
+        statement = _PARKED_OF_TASK if query.task else _ALL_PARKED
+        task_owner, task_id = query.task or (None, None)
         values = query.after._asdict() | {
             "agent": query.agent,
             "owners": None if query.owners is None else json.dumps(list(query.owners)),
-            "of_task": query.task_id,
+            "task_owner": task_owner,
+            "of_task": task_id,
             "named": query.id,
             "limit": query.limit,
         }
-        rows = await self._reader.read(lambda db: db.execute(_PARKED, values).fetchall())
+        rows = await self._reader.read(lambda db: db.execute(statement, values).fetchall())
         return [Parked(Summary(*task), id, config, delivered, parked) for id, config, delivered, parked, *task in rows]
 
     async def replay(self, webhooks: Sequence[Parked]) -> int:

@@ -14,6 +14,7 @@ from a2a_grpc.transport.methods import Methods
 from a2a_grpc_bridge.app.backend import Backend, announce_store, open_agent
 from a2a_grpc_bridge.app.bridging import open_bridge
 from a2a_grpc_bridge.app.loading import as_agent
+from a2a_grpc_bridge.app.operators import serve_operators
 from a2a_grpc_bridge.app.plan import NO_OTEL, Plan, check_roles, make_plan
 from a2a_grpc_bridge.app.rules import rules_of
 from a2a_grpc_bridge.app.typed import follow_roster
@@ -139,6 +140,7 @@ class Assembly:
             await open_bridge(backend, stack)
         parts = Parts(backend, tracer)
         await follow_roster(parts.methods.typed, roster, parts.access)
+        await serve_operators(parts.methods, backend, parts.guarded, parts.observed, stack)
         _report_health(parts, stack)
         return parts
 

@@ -64,6 +64,10 @@ def make_plan(agent: Agent | None, settings: Settings, earlier: Plan | None = No
     authenticator = authenticator_of(settings, earlier.authenticator if earlier else None)
     if earlier and earlier.authenticator and not authenticator:
         raise SetupError("it has no way to authenticate callers, and turning that off needs a restart")
+    if settings.admin_scope and not authenticator:
+        raise SetupError("admin_scope needs a way to authenticate callers, such as api_keys or jwt_issuer")
+    if settings.admin_scope and not (agent or settings.store):
+        raise SetupError("admin_scope needs --store: without one, a bridge keeps no tasks for an operator to see")
     if authenticator and not (agent or settings.store):
         raise SetupError(
             "a bridge that authenticates callers needs --store (memory will do): without one it cannot know "
