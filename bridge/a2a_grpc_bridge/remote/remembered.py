@@ -81,6 +81,10 @@ class Remembered(Generic[K, V]):
         if len(share.sizes) > self.most:
             self.forget(next(iter(share.sizes)))
 
+    def clear(self) -> None:
+        for key in list(self._entries):
+            self.forget(key)
+
     def forget(self, key: K) -> None:
         entry = self._entries.pop(key, None)
         if entry is None:

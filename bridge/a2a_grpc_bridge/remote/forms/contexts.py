@@ -15,6 +15,9 @@ class Contexts:
     def __init__(self, shelf: Shelf) -> None:
         self._by_task: Remembered[str, str] = Remembered(shelf, KEPT_UNTIL_NEEDED)
 
+    def clear(self) -> None:
+        self._by_task.clear()
+
     def are_needed(self) -> None:
         self._by_task.most = KEPT_CONTEXTS
 

@@ -42,6 +42,9 @@ class Recall:
         self._reads_give_notices = False
         """A stored task's status says something like "done", and its answer is only in the history."""
 
+    def clear(self) -> None:
+        self._endings.clear()
+
     def note(self, key: Key, ledger: Ledger, unheard: e.A2AError | None = None) -> None:
         status = t.TaskStatus()
         status.CopyFrom(ledger.status)
