@@ -135,6 +135,7 @@ async def test_erasing_a_caller_takes_its_plain_replies_and_turns_that_have_stor
         if turn.text == "think":
             began.set()
             await asyncio.sleep(600)
+        await turn.save_context("remembered")
         await turn.reply("noted")
 
     url = new_store(kind)
