@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 import os
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from itertools import cycle
 
 import grpc
@@ -21,6 +21,8 @@ from tests.support.teams import Files, Holder, holder, key_of, reloadable
 
 either_store = pytest.mark.parametrize("store", [None, "memory"], ids=["storeless", "store"])
 RELOADS = int(os.environ.get("RELOADS", 100))
+# Between one caller's calls. With 0, the load takes a whole core.
+PAUSE = float(os.environ.get("RELOAD_PAUSE", 0.03))
 
 
 @pytest.fixture
@@ -372,6 +374,7 @@ async def test_a_hundred_reloads_under_load_lose_no_call_and_no_memory(files, st
                     assert len(texts(*await collect(calls.stream("chunks 3", tenant=tenant)))) == 3
                     if done.is_set():
                         return
+                    await asyncio.sleep(PAUSE)
 
             async def reload_under_load(first, count):
                 done = asyncio.Event()
@@ -386,16 +389,15 @@ async def test_a_hundred_reloads_under_load_lose_no_call_and_no_memory(files, st
                 held.release(str(first))
                 for stream in long:
                     assert state((await collect(stream))[-1]) == t.TASK_STATE_COMPLETED
-                with suppress(TimeoutError):
-                    await eventually(lambda: not retiring(), 10)
+                await eventually(lambda: not retiring())
                 return usage()
 
             before = await reload_under_load(1, 6)
             after = await reload_under_load(7, RELOADS)
-            print(before, after)
             assert after["tasks"] <= before["tasks"] + 5
-            assert after["files"] <= before["files"] + 15
-            assert after["objects"] <= before["objects"] + 2000
+            # gRPC closes its sockets on a thread of its own.
+            await eventually(lambda: usage()["files"] <= before["files"] + 5)
+            assert after["objects"] <= before["objects"] + 1000
     assert not caplog.records
 
 

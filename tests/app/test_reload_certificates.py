@@ -1,6 +1,7 @@
 """Certificates that are replaced under a running server, on both of its ports and towards its agents."""
 
 import shutil
+import ssl
 from datetime import UTC, datetime
 
 import pytest
@@ -115,3 +116,21 @@ async def test_a_certificate_outside_its_dates_is_warned_of(authority, caplog, d
     caplog.clear()
     async with holder(tls_client_ca=authority.path, **authority.serving):
         assert not caplog.records
+
+
+async def test_files_that_were_saved_on_windows_and_joined_serve_both_ports(tmp_path, authority):
+    joined = tmp_path / "both.pem"
+    texts_saved = [path.read_text().replace("\n", "\r\n") for path in authority.serving.values()]
+    joined.write_bytes(b"".join(text.encode("utf-8-sig") for text in texts_saved))
+    async with holder(tls_cert=joined) as held:
+        for dialect in ("grpc", "1.0"):
+            async with client(held, dialect, tls=authority.trusted(dialect)) as calls:
+                assert texts(await calls.send("hello")) == ["hello"]
+
+
+async def test_a_certificate_that_is_not_text_is_refused_with_what_to_do(tmp_path, authority):
+    binary = tmp_path / "cert.cer"
+    binary.write_bytes(ssl.PEM_cert_to_DER_cert(authority.path.read_text()))
+    with pytest.raises(e.SetupError, match="is not PEM text; convert DER"):
+        async with holder(tls_cert=binary):
+            pass

@@ -111,6 +111,14 @@ async def test_a_mistake_in_the_key_file_names_the_line_and_not_the_key(tmp_path
     assert "s3cret" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("mark", ["#", " # ", ";", "//", "// "])
+async def test_a_key_that_is_commented_out_does_not_work(tmp_path, mark):
+    (tmp_path / "keys").write_text(f"{mark}alice:key-of-alice\nbob:key-of-bob\n")
+    async with running(witness, api_keys=tmp_path / "keys") as server:
+        with pytest.raises(e.UnauthenticatedError):
+            await who(server, headers={"x-api-key": "key-of-alice"})
+
+
 @pytest.mark.parametrize("hook", [by_badge, by_badge_later])
 @pytest.mark.parametrize("dialect", ["grpc", "0.3"])
 async def test_a_hook_names_the_caller_or_refuses(hook, dialect):

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from types import SimpleNamespace
 from urllib.parse import unquote
 
@@ -12,12 +13,14 @@ from a2a_grpc import Call, Caller, agent
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
+from a2a_grpc.values import data_of
 from tests.support.calls import client, collect, eventually, request, running, texts
 from tests.support.docs import blocks
 from tests.support.one_port import framed
 from tests.support.operating import CARD, fetch
 from tests.support.security import witness
-from tests.support.teams import Files, key_of
+from tests.support.teams import Files, key_of, reloadable
+from tests.support.typed import agent_with, card_of, failure, output_type, record, reflected
 
 SCOPES = {
     "nobody": "",
@@ -107,6 +110,7 @@ async def bridge(upstream, tmp_path_factory):
         yield server
 
 
+@pytest.mark.slow
 @each_way
 async def test_each_caller_may_do_exactly_what_its_scopes_allow_with_each_agent(bridge, way, naming):
     offered = [operation for operation in s.OPERATIONS.values() if operation.name not in LACKS.get(way, ())]
@@ -230,7 +234,7 @@ async def test_the_agent_is_told_the_callers_name_and_never_a_forged_one(hooked,
 async def test_a_turn_that_is_picked_up_and_a_cancel_carry_the_owners_name(tmp_path):
     seen = []
 
-    def record(call):
+    def note(call):
         seen.append((call.operation, call.headers.get("x-caller")))
         return Caller("the bridge")
 
@@ -240,7 +244,7 @@ async def test_a_turn_that_is_picked_up_and_a_cancel_carry_the_owners_name(tmp_p
         await turn.add_artifact("begun")
         await asyncio.Event().wait()
 
-    async with running(waiter, authenticate=record) as server:
+    async with running(waiter, authenticate=note) as server:
         options = {
             "agents": {"a": {"upstream": f"grpc://{server.grpc}", "caller_header": "X-Caller"}},
             "store": f"sqlite:{tmp_path}/tasks",
@@ -255,3 +259,83 @@ async def test_a_turn_that_is_picked_up_and_a_cancel_carry_the_owners_name(tmp_p
             await eventually(lambda: ("SubscribeToTask", "alice") in seen)
             await calls.cancel(task.id, tenant="a")
             assert ("CancelTask", "alice") in seen
+
+
+def typed_agent(name):
+    async def book(turn):
+        if data_of(turn.message.parts).get("city") == "wait":
+            await turn.progress("waiting")
+            await asyncio.Event().wait()
+        await turn.add_artifact(t.Part(media_type=output_type("book"), data={"struct_value": {"by": name}}))
+
+    return agent_with(card_of({"book": (record(city="string"), record(by="string"))}, name), book)
+
+
+def book_of(name):
+    return f"{name}.v1.{name.title()}/Book"
+
+
+@pytest.fixture(scope="module")
+async def typed_tables():
+    async with AsyncExitStack() as stack:
+        servers = {name: await stack.enter_async_context(running(typed_agent(name))) for name in REQUIRED}
+        yield {name: {"upstream": servers[name].url, "require_scopes": own} for name, own in REQUIRED.items()}
+
+
+def scoped(files):
+    grants = {name: scopes for name, scopes in SCOPES.items() if scopes}
+    return {"store": "memory", "api_keys": files.write_keys(*SCOPES), "grant_scopes": grants}
+
+
+async def test_typed_services_need_the_same_scopes_and_are_listed_by_them(typed_tables, tmp_path):
+    options = scoped(Files(tmp_path)) | {"agents": typed_tables, "require_scopes": {"*": "staff"}}
+    async with running(None, **options) as bridge, reflected(bridge, **key_of("boss")) as stubs:
+        for (caller, name), denied in DENIED.items():
+            for answer in (partial(stubs.call, book_of(name)), partial(stubs.stream, f"{book_of(name)}Stream")):
+                if "SendMessage" in denied:
+                    assert (await failure(answer(**key_of(caller)))).code == "PERMISSION_DENIED"
+                else:
+                    assert name in str(await answer(**key_of(caller)))
+            connect = await fetch(f"{bridge.url}/{book_of(name)}", key_of(caller), "POST", json={})
+            assert connect.status == (403 if "SendMessage" in denied else 200)
+        elsewhere = await fetch(f"{bridge.url}/open/{book_of('payroll')}", key_of("staff"), "POST", json={})
+        assert elsewhere.status in (400, 403, 404, 501)
+        for headers, told in (({}, ["open"]), (key_of("staff"), ["open"]), (key_of("clerk"), list(REQUIRED))):
+            async with reflected(bridge, **headers) as tool:
+                assert sorted(service.partition(".")[0] for service in await tool.services()) == told
+
+
+async def test_typed_services_keep_to_an_agents_limits_and_follow_a_reload(typed_tables, tmp_path):
+    files = Files(tmp_path)
+    agents = {"open": typed_tables["open"] | {"max_turns": 1, "max_queued_turns": 0}}
+    async with (
+        reloadable(files, agents=agents, **scoped(files)) as bridge,
+        reflected(bridge, **key_of("boss")) as stubs,
+    ):
+        events = aiter(await stubs.open(f"{book_of('open')}Stream", {"city": "wait"}))
+        await anext(events)
+        assert (await failure(stubs.call(book_of("open")))).code == "RESOURCE_EXHAUSTED"
+        for number in range(5):
+            await bridge.reload(agents={"payroll": typed_tables["payroll"] | {"upstream_headers": {"X-N": number}}})
+            assert await stubs.call(book_of("payroll")) == {"by": "payroll"}
+        assert await stubs.services() == ["payroll.v1.Payroll"]
+        files.write_keys("clerk")
+        await bridge.reload()
+        assert (await failure(collect(events))).code == "UNAUTHENTICATED"
+
+
+async def test_the_hook_sees_the_agent_of_a_typed_service(typed_tables):
+    seen = []
+
+    def hook(call):
+        seen.append(call.agent)
+        return Caller("alice", frozenset({"pay"}))
+
+    async with (
+        running(None, store="memory", agents=typed_tables, authenticate=hook) as bridge,
+        reflected(bridge) as stubs,
+    ):
+        await stubs.method(book_of("payroll"))
+        seen.clear()
+        assert await stubs.call(book_of("payroll")) == {"by": "payroll"}
+        assert seen == ["payroll"]

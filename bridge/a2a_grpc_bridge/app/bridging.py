@@ -156,7 +156,7 @@ class _Bridge:
             await engine.drain(post.name)
             await _outlast(calls, guarded, post.terms.limits.turn_timeout)
         await _until(lambda: not post.counted.calls)
-        await post.upstream.retire()
+        await post.retire()
         self._open_posts.discard(post)
 
     async def finish_turns(self, routed: Routed) -> None:

@@ -68,8 +68,11 @@ class Post:
         if earlier and earlier.terms.route.target.url == terms.route.target.url:
             self.upstream.take_over_from(earlier.upstream)
             self._aliased: Aliased = Aliased(self.upstream, earlier._aliased)
+            self._sharers: set[Post] = earlier._sharers
         else:
             self._aliased = Aliased(self.upstream)
+            self._sharers = set()
+        self._sharers.add(self)  # Those that remember the same tasks.
         self.upstream.count_turns(terms.counts_turns)
         self.counted = Counted(self._aliased)
 
@@ -77,3 +80,10 @@ class Post:
         context = Context()
         context.run(AGENT.set, self.name)
         context.run(self.upstream.watcher.start, self._options.card_refresh, pacer)
+
+    async def retire(self) -> None:
+        await self.upstream.retire()
+        self._sharers.remove(self)
+        if not self._sharers:
+            self.upstream.forget_tasks()
+            self._aliased.forget_names()

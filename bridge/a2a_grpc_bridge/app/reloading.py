@@ -48,7 +48,10 @@ class Reloader:
         """However often it is asked for during a reload, one more follows."""
         while await wanted.wait():
             wanted.clear()
-            await self.reload()
+            try:
+                await self.reload()
+            except Exception:
+                logger.exception("the reload failed part of the way through")  # A later one must still be heard.
 
     async def reload(self) -> None:
         before = self._parts.plan

@@ -72,6 +72,9 @@ class Aliased(s.Dispatcher):
         if earlier:
             self._known = earlier._known
 
+    def forget_names(self) -> None:
+        self._known.clear()
+
     def _alias(self, request: Any, call: s.Call) -> _Alias | None:
         if not (self._known or call.new_task_id):
             return None

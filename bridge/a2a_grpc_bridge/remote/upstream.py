@@ -79,6 +79,12 @@ class Upstream(s.Dispatcher):
         self.errands.unseen = earlier.errands.unseen
         self._discovery.contexts = earlier._discovery.contexts
 
+    def forget_tasks(self) -> None:
+        """Takes what it remembers off the bridge's shelf, when no other will go on with it."""
+        self.errands.recall.clear()
+        self.errands.unseen.clear()
+        self._discovery.contexts.clear()
+
     def count_turns(self, shared: bool) -> None:
         """Whether the sends that it follows take places among those of the whole bridge."""
         limits = self.errands.limits

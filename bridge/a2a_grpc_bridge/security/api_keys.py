@@ -8,6 +8,8 @@ from a2a_grpc.errors import SetupError, UnauthenticatedError
 from a2a_grpc.service import Caller
 from a2a_grpc_bridge.files import read_text
 
+# Whichever way a line is commented out, its key must stop working.
+_COMMENTS = ("#", ";", "//")
 _QUOTES = frozenset("\"'")
 
 
@@ -37,7 +39,7 @@ class ApiKeys:
         self._callers: dict[bytes, Caller] = {}
         for number, line in enumerate(read_text(path, "the key file").split("\n"), 1):
             name, _, key = (text.strip() for text in line.partition(":"))
-            if not line.strip() or name.startswith("#"):
+            if not line.strip() or name.startswith(_COMMENTS):
                 continue
             problem = _problem(name, key)
             if problem:

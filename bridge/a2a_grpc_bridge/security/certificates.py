@@ -1,13 +1,14 @@
 """What X.509 certificates say: who holds one, when it ends, and who issued it."""
 
+import codecs
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from a2a_grpc.errors import SetupError
 from a2a_grpc.service import Caller
-from a2a_grpc_bridge.files import read_text
 
 if TYPE_CHECKING:  # It is slow to import, and most servers never need it.
     from cryptography.x509 import Certificate
@@ -15,12 +16,24 @@ if TYPE_CHECKING:  # It is slow to import, and most servers never need it.
 _REMEMBERED = 4096
 
 
+def read_pem(path: Path) -> bytes:
+    """Without byte order marks, which stand inside files that were joined, where gRPC does not expect them."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise SetupError(f"cannot read the TLS file {path}: {error.strerror}") from None
+    if b"\0" in data:
+        advice = "convert DER or PKCS#12 with openssl, and save UTF-16 as UTF-8"
+        raise SetupError(f"the TLS file {path} is not PEM text; {advice}")
+    return data.replace(codecs.BOM_UTF8, b"")
+
+
 def _certificates_in(path: Path) -> "list[Certificate]":
     """OpenSSL has accepted the file already. It takes more than this library does."""
     from cryptography import x509
 
     try:
-        return x509.load_pem_x509_certificates(read_text(path, "the TLS file").encode())
+        return x509.load_pem_x509_certificates(read_pem(path))
     except (ValueError, x509.InvalidVersion):
         return []
 

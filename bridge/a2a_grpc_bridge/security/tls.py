@@ -9,11 +9,11 @@ import grpc
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc.transport.network import channel_credentials
-from a2a_grpc_bridge.files import read_text
+from a2a_grpc_bridge.security.certificates import read_pem
 
 
 def _pem(path: Path | None) -> bytes | None:
-    return read_text(path, "the TLS file").encode() if path else None
+    return read_pem(path) if path else None
 
 
 def _context(
