@@ -71,6 +71,12 @@ class A2AError(Exception):
         self.details = list(details)
         super().__init__(self.message)
 
+    def __copy__(self) -> Self:
+        """The usual way calls `__init__` with the message, which a subclass may not take."""
+        copy = type(self).__new__(type(self), *self.args)
+        vars(copy).update(vars(self))
+        return copy
+
     def wire_details(self) -> list[Detail]:
         """The details to send: the ErrorInfo that names this error, then the rest."""
         info: Detail = {"@type": ERROR_INFO, "reason": self.reason, "domain": self.domain}

@@ -1,16 +1,19 @@
 """Reads JSON values as the types that users declare to pydantic, and says where they do not fit."""
 
 import json
-from typing import Any, NamedTuple, TypeVar
-
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from a2a_grpc.errors import MAX_FIELD_ERRORS, InvalidParamsError, invalid_fields
 from a2a_grpc.values import FieldError
 
+if TYPE_CHECKING:  # An agent that parses nothing starts without pydantic's validators.
+    from pydantic import TypeAdapter
+    from pydantic_core import ErrorDetails
+
 Model = TypeVar("Model")
 Steps = tuple[str | int, ...]
+# pydantic describes all of its errors or none, and each takes hundreds of bytes.
+_MOST_TO_DESCRIBE = 20_000
 
 
 class Problem(NamedTuple):
@@ -34,18 +37,22 @@ class Mismatch(InvalidParamsError):
         self.problems = problems
 
 
-def read_as(adapter: TypeAdapter[Model], value: Any, root: str) -> Model:
+def read_as(adapter: "TypeAdapter[Model]", value: Any, root: str) -> Model:
     """Raises `Mismatch`, whose paths begin with `root`."""
+    from pydantic import ValidationError
+
     try:
         # As JSON text, since only there does a strict model take a string for a date.
         return adapter.validate_json(json.dumps(value))
     except ValidationError as error:
+        if error.error_count() > _MOST_TO_DESCRIBE:
+            raise Mismatch(root, [Problem((), f"does not fit its type in {error.error_count()} places")]) from None
         found = error.errors(include_url=False, include_context=False, include_input=False)
         problems = [Problem(_steps(each, value), each["msg"]) for each in found[: MAX_FIELD_ERRORS + 1]]
         raise Mismatch(root, list(dict.fromkeys(problems))) from None
 
 
-def _steps(error: ErrorDetails, value: Any) -> Steps:
+def _steps(error: "ErrorDetails", value: Any) -> Steps:
     """pydantic's location also names each member of a union that it tried, which is no place in the value."""
     location = error["loc"]
     missing: Steps = location[-1:] if error["type"].startswith("missing") else ()

@@ -3,11 +3,16 @@
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from a2a_grpc import types as t
+from a2a_grpc.durations import seconds_in
+from a2a_grpc.engine.answering import take_answer
+from a2a_grpc.engine.plain import as_coroutine_function
+from a2a_grpc.engine.skills import Skills
 from a2a_grpc.engine.task_log import ENTRY_NOTES
 from a2a_grpc.engine.turn import Turn
 from a2a_grpc.errors import (
@@ -17,10 +22,14 @@ from a2a_grpc.errors import (
     UnsupportedOperationError,
 )
 from a2a_grpc.service import Call
+from a2a_grpc.skills.extensions import question_in
 from a2a_grpc.store.base import Entry
 
 Executor = Callable[[Turn], Awaitable[object]]
 Lifespan = Callable[[], AbstractAsyncContextManager[Any] | AsyncIterator[Any]]
+Function = TypeVar("Function", bound=Callable[..., Any])
+Item = TypeVar("Item")
+Words = str | Iterable[str]
 _LONE = ("",)
 _IMPLIED_TYPES = {"text": "text/plain", "data": "application/json"}
 
@@ -42,6 +51,7 @@ class Agent:
     """Entered before the first turn and left after the last. What it yields is `turn.resources`."""
     waiting_timeout: float | None = None
     """Seconds after which a task that nobody answers fails. The server's option of that name overrides it."""
+    _skills: Skills = field(default_factory=Skills, kw_only=True, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         is_made_already = isinstance(self.lifespan, AbstractAsyncContextManager)
@@ -70,21 +80,78 @@ class Agent:
             for uri, required in self._extensions.items():
                 if required and uri not in call.activated:
                     raise ExtensionSupportRequiredError(f"this agent requires {uri}; list it in A2A-Extensions")
-        modes = self._input_modes
-        if message and "*/*" not in modes:
-            for index, part in enumerate(message.parts):
-                given = part.media_type or _IMPLIED_TYPES.get(part.WhichOneof("content") or "")
-                if given and modes.isdisjoint((_essence(given), _essence(given.partition("/")[0]))):
-                    raise ContentTypeNotSupportedError(
-                        f"message.parts[{index}] is {given[:100]!r}; this agent takes {', '.join(sorted(modes))}"
-                    )
+        if message and not message.task_id:
+            self._check_modes(message)
+            if self._skills:
+                self._skills.admit(call, message)
 
     def admit_answer(self, call: Call, message: t.Message, task: t.Task) -> None:
         """May refuse an answer to a waiting task, before anything is stored."""
+        self._check_modes(message, takes_data=question_in(task.status.message.parts) is not None)
+        if self._skills:
+            self._skills.admit_answer(call, task)
 
-    async def run(self, turn: Turn) -> object:
+    def _check_modes(self, message: t.Message, takes_data: bool = False) -> None:
+        modes = self._input_modes
+        if "*/*" in modes:
+            return
+        for index, part in enumerate(message.parts):
+            if takes_data and part.HasField("data"):
+                continue
+            given = part.media_type or _IMPLIED_TYPES.get(part.WhichOneof("content") or "")
+            if given and modes.isdisjoint((_essence(given), _essence(given.partition("/")[0]))):
+                raise ContentTypeNotSupportedError(
+                    f"message.parts[{index}] is {given[:100]!r}; this agent takes {', '.join(sorted(modes))}"
+                )
+
+    def run(self, turn: Turn) -> Awaitable[object]:
         """Every turn begins here: first ones, answers, and those that are resumed."""
-        return await self.executor(turn)
+        executor = self.executor
+        if self._skills:
+            executor = self._skills.executor_for(turn) or executor
+        return executor(turn) if turn.answering is None else take_answer(turn, executor)
+
+    @overload
+    def skill(self, function: Function, /) -> Function: ...
+    @overload
+    def skill(
+        self,
+        /,
+        *,
+        id: str = "",
+        description: str = "",
+        tags: Words = (),
+        examples: Iterable[object] = (),
+        scopes: Words = (),
+    ) -> Callable[[Function], Function]: ...
+
+    def skill(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        id: str = "",
+        description: str = "",
+        tags: Words = (),
+        examples: Iterable[object] = (),
+        scopes: Words = (),
+    ) -> Any:
+        """Adds a typed skill: a function of the turn and one input, whose annotations give the schemas.
+
+        Its name and docstring are the skill's id and description. Only a caller with all the `scopes` may use it.
+        """
+        from a2a_grpc.skills.writing import Skill, as_example
+
+        def add(function: Function) -> Function:
+            listing = t.AgentSkill(id=id, description=description, examples=map(as_example, _many(examples)))
+            listing.tags.extend(_many(tags))
+            skill = Skill(function, self.card.name, listing, " ".join(_many(scopes)).split())
+            self._skills.add(skill, filter(None, (self.card, self.extended_card)))
+            for derived in ("_input_modes", "_extensions"):
+                vars(self).pop(derived, None)
+            return function
+
+        return add if function is None else add(function)
 
     def names(self) -> Collection[str]:
         """Those of the agents that this one stands for, which only a bridge has. A lone agent's is empty."""
@@ -108,6 +175,10 @@ class Agent:
         return self.run if self.resume and ENTRY_NOTES[Entry.REQUEST] in notes else None
 
 
+def _many(given: Iterable[Item] | str) -> Iterable[Item | str]:
+    return [given] if isinstance(given, str) else given
+
+
 def _essence(media_type: str) -> str:
     # Many cards say just "text".
     bare = media_type.partition(";")[0].strip().lower()
@@ -128,18 +199,20 @@ def agent(
     resume: bool = False,
     ordered: bool = False,
     lifespan: Lifespan | None = None,
-    waiting_timeout: float | None = None,
-) -> Callable[[Executor], Agent]:
-    """Makes an agent of an async function. Its name and docstring fill in what the card leaves open."""
+    waiting_timeout: float | str | timedelta | None = None,
+) -> Callable[[Callable[[Turn], object]], Agent]:
+    """Makes an agent of a function that takes a `Turn`. Its name and docstring fill in what the card leaves open.
+
+    What it returns is the task's artifact, and what it yields are chunks of one. A plain `def` runs in a thread.
+    """
     if callable(name):
         raise TypeError("write @agent(), with the parentheses")
 
-    def decorate(executor: Executor) -> Agent:
-        if not (inspect.iscoroutinefunction(executor) or inspect.iscoroutinefunction(type(executor).__call__)):
-            raise TypeError("an executor is an `async def` function that takes a Turn and does not yield")
-        function = getattr(executor, "__name__", type(executor).__name__)
+    def decorate(given: Callable[[Turn], object]) -> Agent:
+        executor = as_coroutine_function(given)
+        function = getattr(given, "__name__", type(given).__name__)
         title = name or function
-        about = description or inspect.cleandoc(executor.__doc__ or title)
+        about = description or inspect.cleandoc(given.__doc__ or title)
         card = t.AgentCard(
             name=title,
             description=about,
@@ -151,6 +224,7 @@ def agent(
             default_output_modes=output_modes,
             skills=list(skills) or [t.AgentSkill(id=function, name=title, description=about, tags=[function])],
         )
-        return Agent(executor, card, extended_card, lazy_task, resume, ordered, lifespan, waiting_timeout)
+        seconds = None if waiting_timeout is None else seconds_in(waiting_timeout)
+        return Agent(executor, card, extended_card, lazy_task, resume, ordered, lifespan, seconds)
 
     return decorate

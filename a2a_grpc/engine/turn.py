@@ -1,17 +1,21 @@
 """What an executor is given: one message to act on, and the means to answer."""
 
+import uuid
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
 from a2a_grpc import types as t
+from a2a_grpc.engine.delegating import Client, Delegator, Result
 from a2a_grpc.engine.run import Ending, Run
-from a2a_grpc.errors import InvalidParamsError
 from a2a_grpc.guard import require_scopes
+from a2a_grpc.models import Mismatch, Problem, read_as
 from a2a_grpc.service import Call, Caller
+from a2a_grpc.skills.extensions import is_answer
+from a2a_grpc.skills.questions import with_schema
 from a2a_grpc.task.events import agent_message, status_event
 from a2a_grpc.task.fold import END_MARKER
 from a2a_grpc.task.states import State
-from a2a_grpc.values import data_of, files_of, fill_part, fill_struct, new_id, read_struct, text_of
+from a2a_grpc.values import digest, files_of, fill_part, fill_struct, new_id, read_struct, read_value, text_of
 
 _LAST_CHUNK = t.StreamResponse(artifact_update=t.TaskArtifactUpdateEvent(last_chunk=True)).SerializeToString()
 Model = TypeVar("Model")
@@ -22,8 +26,10 @@ class Turn:
 
     Returning completes the task, unless `require_input`, `require_auth`, `reply`, `reject` or `fail` chose
     another ending; that ending takes effect on return. An exception fails the task. Cancellation arrives
-    as `CancelledError`. Content is any mix of `str`, `bytes`, JSON values, pydantic models and `Part`s.
+    as `CancelledError`. Content is any mix of `str`, `bytes`, `Part`s and whatever pydantic can write as JSON.
     """
+
+    _delegator: Delegator | None = None
 
     def __init__(self, run: Run, request: t.SendMessageRequest, call: Call) -> None:
         self.request = request
@@ -43,8 +49,9 @@ class Turn:
 
     @property
     def data(self) -> Any:
-        """The message's first data part as plain Python, or None."""
-        return data_of(self.message.parts)
+        """The message's first data part, or the one that is marked as the answer, as plain Python; or None."""
+        index = self._data_index()
+        return None if index is None else read_value(self.message.parts[index].data)
 
     @property
     def files(self) -> list[t.Part]:
@@ -90,6 +97,8 @@ class Turn:
 
         Events that come straight before it, with nothing else awaited between, are stored with it or not at all.
         """
+        if self._delegator:
+            self._delegator.children.note_save()
         await self._run.save(value)
 
     async def load_context(self) -> Any:
@@ -101,18 +110,24 @@ class Turn:
         self._run.save_context(value)
 
     def parse(self, model: type[Model]) -> Model:
-        """The first data part as a pydantic model, or any type that pydantic validates."""
-        from pydantic import TypeAdapter, ValidationError
+        """`data` as a pydantic model, or any type that pydantic validates.
 
-        index = next((i for i, part in enumerate(self.message.parts) if part.HasField("data")), None)
+        A mismatch raises `InvalidParamsError`, which names every bad field. If that ends a turn that answers a
+        question, the question is asked again.
+        """
+        from pydantic import TypeAdapter
+
+        index = self._data_index()
         if index is None:
-            raise InvalidParamsError.at("message.parts", "needs a data part")
-        try:
-            return TypeAdapter(model).validate_python(self.data)
-        except ValidationError as error:
-            first = error.errors()[0]
-            path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])
-            raise InvalidParamsError.at(f"message.parts[{index}].data{path}", first["msg"]) from None
+            raise Mismatch("message.parts", [Problem((), "needs a data part")])
+        return read_as(TypeAdapter(model), self.data, f"message.parts[{index}].data")
+
+    def _data_index(self) -> int | None:
+        parts = self.message.parts
+        indexes = [index for index, part in enumerate(parts) if part.HasField("data")]
+        if self.answering and len(indexes) > 1:
+            indexes = [index for index in indexes if is_answer(parts[index])] or indexes
+        return indexes[0] if indexes else None
 
     def require_scope(self, *scopes: str) -> None:
         """Raises `PermissionDeniedError` unless the caller has all of them."""
@@ -162,8 +177,22 @@ class Turn:
         """Adds a whole artifact."""
         await ArtifactWriter(self._run, name, id or new_id(), description, metadata).write(*content, last=True)
 
-    async def require_input(self, *question: object) -> None:
-        """Ends the turn with a question. The answer begins a new turn on the same task."""
+    async def delegate(self, client: Client[Result], *content: object, **options: Any) -> Result:
+        """Sends to another agent, copies its progress and chunks into this task, and returns its `Result`.
+
+        `client` is from `connect()`, and the options are those of its `send`. The trace and a cancel reach the child.
+        A resumed turn that gives the same agent the same content joins the child that it had.
+        """
+        self._delegator = self._delegator or Delegator(self._run, name_of(self), self.call.headers)
+        return await self._delegator.delegate(client, content, options)
+
+    async def require_input(self, *question: object, schema: object = None) -> None:
+        """Ends the turn with a question. The answer begins a new turn on the same task.
+
+        With a `schema` (a type that pydantic validates, or a JSON Schema), only an answer that fits it does.
+        """
+        if schema is not None:
+            question = (with_schema(question, schema, self._run.notes),)
         self._end(t.TASK_STATE_INPUT_REQUIRED, question)
 
     async def require_auth(self, *explanation: object) -> None:
@@ -213,6 +242,12 @@ class Turn:
 def run_of(turn: Turn) -> Run:
     """For the engine and our own adapters. It is a function so that it is no part of `Turn`'s public face."""
     return turn._run
+
+
+def name_of(turn: Turn) -> str:
+    """A UUID that every run of this turn has, and no other turn."""
+    asked = turn.answering.timestamp.SerializeToString() if turn.answering else b""
+    return str(uuid.UUID(digest(turn.task_id, asked), version=4))
 
 
 class ArtifactWriter:

@@ -9,17 +9,19 @@ from types import NoneType, SimpleNamespace, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from a2a_grpc import types as t
-from a2a_grpc.errors import InvalidParamsError
+from a2a_grpc.errors import InvalidParamsError, ResourceExhaustedError
 from a2a_grpc.limits import MIB
 from a2a_grpc.models import read_as
-from a2a_grpc.skills.extensions import TypedSkill
+from a2a_grpc.skills.extensions import TypedSkill, add_skill, declare_questions
 from a2a_grpc.values import digest, fill_value, read_value
 
 # Values in text have not been counted against the server's limits.
 MAX_INPUT_AS_TEXT = MIB
+# An empty object takes four bytes to send, and costs pydantic an error for each field that it lacks.
+MAX_INPUT_OBJECTS = 100_000
 _LONGEST_WORD = 40
 _NO_INPUT = {"type": "object", "properties": {}}
 # Results of these types are content as they stand, and no schema says more of them.
@@ -27,9 +29,16 @@ _UNTYPED_RESULTS = (Any, object, NoneType, str, bytes, t.Part)
 
 
 class Skill:
-    def __init__(self, function: Callable[..., Any], agent_name: str, id: str, description: str, scopes: Iterable[str]):
+    def __init__(self, function: Callable[..., Any], agent_name: str, listing: t.AgentSkill, scopes: Iterable[str]):
+        """What `listing` leaves open is taken from the function."""
+        if not inspect.isroutine(function):
+            raise TypeError(f"a skill is a function, not {function!r}; to name one, write id=")
         self.function = function
         self.scopes = frozenset(scopes)
+        self._listing = listing
+        listing.id = listing.id or function.__name__
+        id = listing.id
+        description = listing.description or inspect.getdoc(function) or id
         stem = f"application/vnd.{_word(agent_name.lower().replace(' ', '-'))}.{_word(id)}"
         try:
             self._input, self._output = _adapters(function)
@@ -45,12 +54,29 @@ class Skill:
             cause = str(error).partition("\n")[0]
             raise TypeError(f"the skill {id!r} cannot be typed: {cause}") from error
 
+    def publish(self, card: t.AgentCard) -> None:
+        """Lists the skill with its schemas. An entry with its id keeps what is not said here."""
+        id = self.typed.id
+        listed = next((listed for listed in card.skills if listed.id == id), None) or card.skills.add()
+        listed.MergeFrom(self._listing)
+        listed.name = listed.name or id.replace("_", " ").replace("-", " ").capitalize()
+        listed.description = listed.description or self.typed.description
+        if not listed.tags:
+            listed.tags.append(id)
+        add_skill(card, self.typed)
+        declare_questions(card)
+
     def arguments(self, part: t.Part, index: int) -> tuple[object, ...]:
         """What the function takes after the turn. Raises `InvalidParamsError`."""
         if self._input is None:
             return ()
         place = f"message.parts[{index}]"
-        return (read_as(self._input, _value_in(part, place), f"{place}.data"),)
+        value = value_in(part, place)
+        if _objects_in(value) > MAX_INPUT_OBJECTS:
+            raise ResourceExhaustedError.past(
+                "objects in an input", MAX_INPUT_OBJECTS, "the skill's input is too large"
+            )
+        return (read_as(self._input, value, f"{place}.data"),)
 
     def output(self, result: object) -> object:
         """The function's result as content. Only what fits the schema may bear its media type."""
@@ -60,6 +86,11 @@ class Skill:
         part = t.Part(media_type=self.typed.output_type)
         fill_value(part.data, self._output.dump_python(fitted, mode="json", by_alias=True), exact=False)
         return part
+
+
+def as_example(example: object) -> str:
+    """A card's examples are text, so an input becomes its JSON."""
+    return example if isinstance(example, str) else to_json(example, by_alias=True).decode()
 
 
 def _word(name: str) -> str:
@@ -102,7 +133,13 @@ def _without_none(kind: Any) -> Any:
     return reduce(or_, (member for member in get_args(kind) if member is not NoneType))
 
 
-def _value_in(part: t.Part, place: str) -> Any:
+def _objects_in(value: Any) -> int:
+    if isinstance(value, dict):
+        return 1 + sum(map(_objects_in, value.values()))
+    return sum(map(_objects_in, value)) if isinstance(value, list) else 0
+
+
+def value_in(part: t.Part, place: str) -> Any:
     """Before 1.0 only a file has a media type of its own, so JSON is also taken from bytes and from text."""
     if part.HasField("data"):
         return read_value(part.data)

@@ -27,7 +27,6 @@ async def bare(turn):
     return turn.text.upper()
 
 async def idle(): ...
-def plain(turn): ...
 number = 3
 '''
 NOWHERE = "http://127.0.0.1:1"  # Never called: each command that names it stops before it starts.
@@ -68,7 +67,6 @@ def refusal(*arguments, **options):
         ("serve mine:agnt", "mine.py has no 'agnt'; try mine:shouter"),
         ("serve broken:agent", "(broken.py, line 2): ModuleNotFoundError"),
         ("serve exits:agent", "SystemExit: usage"),
-        ("serve mine:plain", "an executor is an `async def` function"),
         ("serve mine:idle", "must take one argument"),
         ("serve mine:number", "cannot be served"),
         ("serve --demo --stor memory", "--store"),

@@ -19,9 +19,9 @@ from tests.support.processes import ROOT
 NOT_CONSTRUCTED = {"Turn", "ArtifactWriter", "Client", "BlockingClient", "Stream", "Result", "Update", "Server"}
 # Between the engine and its agents, or between a transport and its peer.
 INTERNAL = {
-    "Agent": {"admit", "admit_answer", "run", "extended", "canceled", "resumer"},
+    "Agent": {"admit", "admit_answer", "run", "names", "name_for", "extended", "canceled", "resumer"},
     "A2AError": {"wire_details", "typed", "symptom"},
-    "Call": {"proof"},
+    "Call": {"proof", "operation"},
 }
 
 

@@ -10,9 +10,11 @@ import pytest
 from google.protobuf import any_pb2
 from google.rpc import error_details_pb2, status_pb2
 
+from a2a_grpc import agent
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.demo import demo
+from a2a_grpc.testing import LocalAgent
 from a2a_grpc.transport.status import DETAILS_KEY
 from tests.support.calls import CURRENT, OLDER, client, collect, request, running
 from tests.support.wire import http, rpc
@@ -201,3 +203,16 @@ def test_details_have_their_own_types_in_a_process_that_imports_nothing_else():
         bytes.fromhex(subprocess.check_output([sys.executable, "-c", program], text=True))
     )
     assert [detail.TypeName() for detail in status.details] == ["google.rpc.ErrorInfo", "google.rpc.BadRequest"]
+
+
+async def test_an_executors_own_kind_of_error_may_take_any_arguments():
+    class SoldOutError(e.InvalidParamsError):
+        def __init__(self, city, *, seats):
+            super().__init__(f"{city} has no {seats} seats")
+
+    async def executor(turn):
+        raise SoldOutError("Oslo", seats=2)
+
+    async with LocalAgent(agent()(executor)) as local:
+        with pytest.raises(SoldOutError, match=r"^Oslo has no 2 seats$"):
+            await local.send("book")

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from a2a_grpc.errors import A2AError, SetupError
-from a2a_grpc_bridge.cli import agents, probe, servers, stubs
+from a2a_grpc_bridge.cli import admin, agents, probe, servers, store, stubs
 from a2a_grpc_bridge.cli.calling import commands
 from a2a_grpc_bridge.cli.help import Command, Group
 from a2a_grpc_bridge.observe.logs import harmless
@@ -21,7 +21,8 @@ app = typer.Typer(
 )
 for command in (servers.serve, servers.bridge, probe.probe, agents.agents, stubs.stubs):
     app.command(cls=Command)(command)
-commands.add_to(app)
+for group in (commands, admin, store):
+    group.add_to(app)
 
 
 @app.command("help", cls=Command)

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
+from a2a_grpc.task.events import REPLY_KEY
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import state_name
 from a2a_grpc_bridge.client.results import Result, Update, reply_in
@@ -25,8 +26,10 @@ class Progress:
         self._call = call
         self._fold = Fold(t.Task())
         self._before: t.Task | None = None
+        self._is_send = False
 
     def send(self, request: t.SendMessageRequest) -> AsyncGenerator[Update, None]:
+        self._is_send = True
         return self._updates(self._sent(request), request.message.task_id)
 
     def join(self, request: t.SubscribeToTaskRequest) -> AsyncGenerator[Update, None]:
@@ -69,8 +72,18 @@ class Progress:
         state = state_name(self._fold.state)
         if kind == "artifact_update":
             return Update(event, state, [event.artifact_update.artifact])
-        self.current = Result(self._fold.task)
+        self.current = self._late_reply() or Result(self._fold.task)
         return Update(event, state, self._new_in(event.task), reply_in(self.current))
+
+    def _late_reply(self) -> Result | None:
+        """A stream names a task as soon as the agent first waits, even if a plain Message is then all its answer."""
+        task = self._fold.task
+        if not (self._is_send and self._fold.state == t.TASK_STATE_COMPLETED and REPLY_KEY in task.metadata):
+            return None
+        message = t.Message()
+        message.CopyFrom(task.status.message)
+        message.task_id = ""
+        return Result(message=message)
 
     def _new_in(self, task: t.Task) -> Sequence[t.Artifact]:
         """A stream's opening task may hold earlier turns' output, which is no news."""

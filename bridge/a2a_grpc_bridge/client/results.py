@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import InvalidAgentResponseError
+from a2a_grpc.models import Mismatch, read_as
 from a2a_grpc.task.states import WAITING, state_name
 from a2a_grpc.values import data_of, files_of, read_value, text_of
 
@@ -85,8 +86,6 @@ class Result(_Output):
         why there is none, or names every field that does not fit.
         """
         from pydantic import TypeAdapter
-
-        from a2a_grpc.models import Mismatch, read_as
 
         try:
             return read_as(TypeAdapter(model), self._value(), "data")
