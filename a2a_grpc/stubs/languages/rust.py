@@ -1,10 +1,20 @@
 """Rust: tonic-prost-build, from Cargo."""
 
+from pathlib import Path
+
+from a2a_grpc.skills.contract import Contract
 from a2a_grpc.stubs.job import EXE, Job, write
 from a2a_grpc.stubs.language import Language, Naming
+from a2a_grpc.stubs.languages import rust_source as source
+from a2a_grpc.stubs.languages.wrappers import wrapper_names
 
 # The generators, and the runtimes that their output needs. The tests build the project with these.
 VERSIONS = {"prost": "0.14.6", "tonic": "0.14.11"}
+# What a Client has already, with the methods that every type has.
+_MEMBERS = """
+    answer builder cancel connect get send stream stream_answer stub tenant transport watch
+    borrow clone clone_from drop fmt from into to_owned try_from try_into
+"""
 
 
 def generate(job: Job) -> None:
@@ -13,25 +23,49 @@ def generate(job: Job) -> None:
     job.render("rust-generator", crate)
     pins = [(crate / name).read_text("utf-8") for name in ("Cargo.toml", "src/main.rs")]
     home = job.generator(pins, lambda home: job.run("cargo", "install", "--debug", "--path", crate, "--root", home))
-    job.buf("build", job.stage().name, "--as-file-descriptor-set", "-o", "a2a.binpb")
-    job.run(home / "bin" / f"a2a-generator{EXE}", "a2a.binpb", job.work)
-    code = (job.work / f"{job.protocol.proto_package}.rs").read_text("utf-8")
-    write(job.project / "src" / f"a2a_{job.protocol.tag}" / "mod.rs", code)
+    generator = home / "bin" / f"a2a-generator{EXE}"
+
+    def add_module(name: str, protos: Path, sides: str) -> None:
+        job.buf("build", protos.name, "--as-file-descriptor-set", "-o", "protos.binpb")
+        job.run(generator, "protos.binpb", name, sides)
+        (code,) = (job.work / name).glob("*.rs")
+        write(job.project / "src" / name / "mod.rs", code.read_text("utf-8"))
+
+    add_module(f"a2a_{job.protocol.tag}", job.stage(), "both")
+    if job.service:
+        add_module(_module(job.service), job.stage_service(), "client")
+
+
+def _module(service: Contract) -> str:
+    return service.package.replace(".", "_")
+
+
+def _values(job: Job) -> dict[str, object]:
+    sample = job.sample
+    if job.service is None or sample is None:
+        return {}
+    module = _module(job.service)
+    return {
+        "module": module,
+        "type_name": source.type_name,
+        "wrappers": wrapper_names(job.service, source.snake_case, f"{source.KEYWORDS} {_MEMBERS}".split(), "_skill"),
+        "literal": source.Literals(module).message(sample),
+    }
 
 
 LANGUAGE = Language(
     generate,
     commands=("cargo run --example stream 127.0.0.1:50051",),
+    skill_command="cargo run --example skill 127.0.0.1:50051",
+    values=_values,
     versions=VERSIONS,
     naming=Naming(
         "a2a-stubs",
         r"[a-z][a-z0-9_-]*",
         "acme-a2a",
-        "abstract as async await become box break const continue crate do dyn else enum extern false "
-        "final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self "
-        "static struct super trait true try type typeof unsafe unsized use virtual where while yield",
-        "core http_body_util hyper_rustls hyper_util prost prost_types rustls rustls_native_certs serde_json setup "
-        "std tokio tonic tonic_prost tonic_types uuid",
+        source.KEYWORDS,
+        "core http_body_util hyper_rustls hyper_util percent_encoding prost prost_types rustls "
+        "rustls_native_certs serde_json std tokio tonic tonic_prost tonic_types uuid",
     ),
     toolchain={"cargo": "Rust 1.88 or newer from https://rustup.rs"},
     dependencies=(
