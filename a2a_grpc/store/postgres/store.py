@@ -55,13 +55,15 @@ DELETE FROM a2a_tasks WHERE key = ANY(array(
 RETURNING updated, owner, context
 """
 # Skips through the index from one owner to the next, which spares every write one more index.
+# The state is tested as a range, or the planner may read all of an owner's tasks by time.
 _UNANSWERED = f"""
 WITH RECURSIVE owners(name) AS (
     (SELECT owner FROM a2a_tasks ORDER BY owner LIMIT 1) UNION ALL
     SELECT (SELECT owner FROM a2a_tasks WHERE owner > name ORDER BY owner LIMIT 1) FROM owners WHERE name IS NOT NULL)
 SELECT t.* FROM owners, unnest(array[6, 8]) waiting, LATERAL (
-    SELECT owner, id, version FROM a2a_tasks WHERE owner = name AND state = waiting AND updated < $1 AND {_AGENT_TEST}
-    ORDER BY updated OFFSET 0) t
+    SELECT owner, id, version FROM a2a_tasks
+    WHERE owner = name AND state >= waiting AND state <= waiting AND (state, updated) < (waiting, $1) AND {_AGENT_TEST}
+    ORDER BY state, updated LIMIT $2) t
 LIMIT $2
 """
 _DELETE = """
