@@ -240,16 +240,16 @@ class Engine:
         """For operators, who may cancel anybody's task."""
         return await self._tell_agent(await self._runner.cancel(key))
 
-    async def erase(self, key: Key) -> bool:
-        """Cancels a task if it has not finished, and deletes it. False if there is none."""
-        with suppress(TaskNotFoundError, TaskNotCancelableError, InternalError):  # A damaged task can be erased too.
-            await self.cancel_any(key)
+    async def erase(self, key: Key, *, finished: bool = False) -> bool:
+        """Cancels a task and deletes it. False if there is none. One known to be `finished` is not even loaded."""
+        if not finished:
+            with suppress(TaskNotFoundError, TaskNotCancelableError, InternalError):  # A damaged one can be erased too.
+                await self.cancel_any(key)
         return await self._logs.delete(key)
 
     async def erase_contexts(self, owner: str) -> None:
         """Ends what is left of an owner whose tasks have been erased."""
-        for log in self._logs.unstored(owner):
-            log.close(TaskNotFoundError.of(log.key[1]))
+        self._logs.stop_unstored(owner)
         await self.store.forget_owner(owner)
 
     async def drain(self, agent: str) -> None:

@@ -125,9 +125,11 @@ class Logs:
         self.note_news(key)
         return existed
 
-    def unstored(self, owner: str) -> list[TaskLog]:
-        """An owner's turns whose tasks have not been opened yet."""
-        return [log for key, log in self._live.items() if key[0] == owner and log.has_runner and not log.is_stored]
+    def stop_unstored(self, owner: str) -> None:
+        """Ends an owner's turns whose tasks have not been opened yet."""
+        for key, log in list(self._live.items()):
+            if key[0] == owner and log.has_runner and not log.is_stored:
+                log.close(TaskNotFoundError.of(key[1]))
 
     def _runs(self, key: Key) -> bool:
         log = self._live.get(key)
@@ -181,7 +183,10 @@ class Logs:
 
     def _changed(self, key: Key) -> None:
         self.note_news(key)
-        if key in self._live:
+        owner, id = key
+        if not id:
+            self.stop_unstored(owner)
+        elif key in self._live:
             if key not in self._behind:
                 task = asyncio.create_task(self._catch_up(key))
                 self._syncing.add(task)

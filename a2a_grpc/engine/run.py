@@ -14,10 +14,11 @@ from a2a_grpc.budget import SMALL
 from a2a_grpc.engine import saving
 from a2a_grpc.engine.log import TaskLog
 from a2a_grpc.engine.reading import Reader
+from a2a_grpc.engine.relatives import others_in_context, read_together
 from a2a_grpc.engine.resuming import TRIES
 from a2a_grpc.engine.task_log import ENTRY_NOTES
-from a2a_grpc.errors import A2AError, InternalError, ResourceExhaustedError, TaskNotFoundError
-from a2a_grpc.store.base import REPLIES, Conflict, Entry, Key, Query
+from a2a_grpc.errors import A2AError, ResourceExhaustedError, TaskNotFoundError
+from a2a_grpc.store.base import Conflict, Entry
 from a2a_grpc.task.events import status_event
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import FINISHED, RUNNING, WAITING, State, check_move
@@ -73,7 +74,7 @@ class Run:
         self.request_weight = 0
         """The memory that its request takes, unless that is small."""
         self._beside = 0
-        """What the turn keeps beside the log: its request, and other tasks that it has read."""
+        """What the turn keeps beside the log: its request, its saved values, and other tasks that it has read."""
         self._largest_read = 0
         self._in_order: asyncio.Lock | None = None
         """Once a write has had to ask for room, so that a smaller one cannot overtake it."""
@@ -234,7 +235,8 @@ class Run:
 
     async def read_all(self, ids: Iterable[str]) -> list[t.Task]:
         """Those of this owner's tasks that exist."""
-        tasks, whole = await self._read((self.owner, id) for id in ids)
+        keys = [(self.owner, id) for id in ids]
+        tasks, whole = await read_together(self.reader, keys, self._make_room_to_read)
         if not whole:
             what = "the referenced tasks are too large to be read together"
             raise ResourceExhaustedError.past("max_buffered_bytes", self.reader.budget.size, what)
@@ -242,28 +244,9 @@ class Run:
 
     async def read_context(self, limit: int) -> list[t.Task]:
         """The latest other tasks in this context, newest first, as far as they can be read together."""
-        found: list[tuple[int, Key]] = []
-        for owner in (self.owner, self.owner + REPLIES):
-            positions, _ = await self.reader.logs.positions(Query(owner, limit + 1, self.fold.context_id))
-            found += [(updated, (owner, id)) for updated, id in positions]
-        others = [key for _, key in sorted(found, reverse=True) if key != self.log.key]
-        tasks, _ = await self._read(others[:limit])
+        keys = await others_in_context(self.reader.logs, self.log, limit)
+        tasks, _ = await read_together(self.reader, keys, self._make_room_to_read)
         return tasks
-
-    async def _read(self, keys: Iterable[Key]) -> tuple[list[t.Task], bool]:
-        """Reads tasks, up to one caller's share of the budget. Also returns whether that was all of them."""
-        tasks: list[t.Task] = []
-        total = 0
-        for key in keys:
-            size = await self.reader.logs.size(key)
-            if tasks and total + size > self.reader.budget.size // 2:
-                return tasks, False
-            total += size
-            await self._make_room_to_read(total)
-            with suppress(TaskNotFoundError, InternalError):  # One damaged task must not hide the rest.
-                _, task, _ = await self.reader.logs.snapshot(key)
-                tasks.append(task)
-        return tasks, True
 
     async def _make_room_to_read(self, total: int) -> None:
         """Only the largest read counts, as an executor that reads again is taken to have dropped what it had."""

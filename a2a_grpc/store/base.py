@@ -239,7 +239,7 @@ class Store(Protocol):
         """Deletes a task with all that it has, in whatever state, and tells other processes. False if there is none."""
 
     async def forget_owner(self, owner: str) -> None:
-        """Deletes what is left of an owner who has no tasks."""
+        """Deletes what is left of an owner who has no tasks. Other processes are told of a key with an empty id."""
 
     async def seize(self, key: Key) -> None:
         """Takes a running task's lease, so that its runner can write no more."""

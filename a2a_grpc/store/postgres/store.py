@@ -165,6 +165,7 @@ class PostgresStore(PostgresWebhooks):
     async def forget_owner(self, owner: str) -> None:
         await self._fetch("DELETE FROM a2a_format_1_contexts WHERE owner = $1", owner.encode())
         await self._contexts.drop_leftovers_of(owner)
+        await self._fetch("SELECT pg_notify($1, $2)", self._link.channel, f"{self._link.id} {owner.encode().hex()} ")
 
     async def seize(self, key: Key) -> None:
         sql = "UPDATE a2a_tasks SET runner = $2 WHERE key = $1 AND runner IS NOT NULL"

@@ -132,8 +132,9 @@ class _RelayedTurn:
             if isinstance(error, _NOT_TAKEN) and _TASK in self._notes and not (self._resumed or self._taken):
                 await self._ask_again(error)
             elif self._run.fold.state in RUNNING:
-                self._run.log.fail(Failure.UPSTREAM_FAILED, self._explain(error))
                 await self._abandon()
+                self._run.check_current()
+                self._run.log.fail(Failure.UPSTREAM_FAILED, self._explain(error))
 
     def _explain(self, error: e.A2AError) -> str:
         if isinstance(error, SilentError):
