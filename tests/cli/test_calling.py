@@ -21,6 +21,7 @@ from a2a_grpc import types as t
 from a2a_grpc.demo import demo
 from a2a_grpc.errors import UnauthenticatedError
 from a2a_grpc_bridge import connect
+from examples.flights import booker
 from tests.support.calls import chunks, running
 from tests.support.cutter import behind_cutter
 from tests.support.docs import commands
@@ -435,3 +436,16 @@ async def test_help_and_version_have_the_specified_spellings():
 def test_help_loads_no_transport():
     code = "import sys, a2a_grpc_bridge.cli; print({'grpc', 'aiohttp', 'uvicorn', 'dotenv', 'jwt'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+async def test_a_skill_is_called_by_its_id_and_its_typed_question_answered():
+    async with running(booker) as server:
+        send = ("send", "-a", server.url)
+        error = await error_of(*send, "--skill", "book", "--data", '{"seats": 0}', code=1)
+        assert re.search(r"data\.city: .*data\.seats: ", error["message"])
+        asked = await cli(*send, "--skill", "book", "--data", '{"city": "Tokyo", "seats": 2}')
+        _, *resume, placeholder = shlex.split(re.search(r"^Resume: (.*)", asked.stdout, re.M)[1])
+        assert (resume[-1], placeholder) == ("--data", "<JSON>")
+        assert "/approved: " in (await cli(*resume, "{}")).stdout
+        assert '"euros": 1780' in (await cli(*resume, '{"approved": true}')).stdout
+        assert "Input: application/vnd.travel.book.input.v1+json" in (await cli("card", "get", "-a", server.url)).stdout
