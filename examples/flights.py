@@ -10,7 +10,7 @@ MOST_EUROS_UNASKED = 1000
 
 class Order(BaseModel):
     city: str = Field(description="Where to fly.", examples=["Oslo"])
-    seats: int = Field(1, ge=1, le=9)
+    seats: int = Field(default=1, ge=1, le=9)
 
 
 class Approval(BaseModel):
@@ -33,7 +33,7 @@ async def booker(turn: Turn) -> None:
 
 
 @booker.skill(tags=["flights"], examples=[Order(city="Oslo", seats=2)])
-async def book(turn: Turn, order: Order) -> Booking | None:
+async def book(turn: Turn, order: Order) -> Booking:
     """Books a flight, and asks first if it is dear."""
     if order.city not in FARES:
         return await turn.reject(f"We go only to {', '.join(FARES)}.")

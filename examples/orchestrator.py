@@ -45,7 +45,7 @@ async def planner(turn: Turn) -> None:
 
 
 @planner.skill
-async def plan(turn: Turn, trip: Trip) -> Plan | None:
+async def plan(turn: Turn, trip: Trip) -> Plan:
     """Books a seat to each city in turn."""
     so_far = Plan.model_validate(turn.saved or {})
     for city in trip.cities[len(so_far.bookings) :]:

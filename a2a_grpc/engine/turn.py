@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Mapping
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.delegating import Client, Delegator, Result
@@ -19,6 +19,11 @@ from a2a_grpc.values import digest, files_of, fill_part, fill_struct, new_id, re
 
 _LAST_CHUNK = t.StreamResponse(artifact_update=t.TaskArtifactUpdateEvent(last_chunk=True)).SerializeToString()
 Model = TypeVar("Model")
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # An ending returns None. Typed so, `return await turn.fail()` passes whatever the function's own result is.
+    Ended = typing_extensions.TypeVar("Ended", default=None)
 
 
 class Turn:
@@ -186,7 +191,7 @@ class Turn:
         self._delegator = self._delegator or Delegator(self._run, name_of(self), self.call.headers)
         return await self._delegator.delegate(client, content, options)
 
-    async def require_input(self, *question: object, schema: object = None) -> None:
+    async def require_input(self, *question: object, schema: object = None) -> "Ended":
         """Ends the turn with a question. The answer begins a new turn on the same task.
 
         With a `schema` (a type that pydantic validates, or a JSON Schema), only an answer that fits it does.
@@ -194,25 +199,30 @@ class Turn:
         if schema is not None:
             question = (with_schema(question, schema, self._run.notes),)
         self._end(t.TASK_STATE_INPUT_REQUIRED, question)
+        return cast("Ended", None)
 
-    async def require_auth(self, *explanation: object) -> None:
+    async def require_auth(self, *explanation: object) -> "Ended":
         """Ends the turn by asking for authorization."""
         self._end(t.TASK_STATE_AUTH_REQUIRED, explanation)
+        return cast("Ended", None)
 
-    async def reject(self, *reason: object) -> None:
+    async def reject(self, *reason: object) -> "Ended":
         """Declines the task."""
         self._end(t.TASK_STATE_REJECTED, reason)
+        return cast("Ended", None)
 
-    async def fail(self, *reason: object) -> None:
+    async def fail(self, *reason: object) -> "Ended":
         """Fails the task with a reason that the caller may see."""
         self._end(t.TASK_STATE_FAILED, reason)
+        return cast("Ended", None)
 
-    async def reply(self, *content: object) -> None:
+    async def reply(self, *content: object) -> "Ended":
         """Answers with a plain Message. If the caller has already been given a task, this completes it."""
         message = agent_message(*content)
         message.context_id = self.context_id
         self._run.ending = Ending(t.TASK_STATE_COMPLETED, message)
         self._run.reply = message if self._run.may_reply else None
+        return cast("Ended", None)
 
     async def emit(self, update: t.TaskStatusUpdateEvent | t.TaskArtifactUpdateEvent) -> None:
         """Sends a protocol event as it is, at once. Ids and the timestamp are filled in."""

@@ -103,7 +103,7 @@ def test_users_programs_pass_a_strict_type_check_and_a_misspelled_import_fails_i
         (tmp_path / (name or f"program{index}.py")).write_text(program)
     command = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", *tmp_path.glob("*.py")]
     errors = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()
-    assert len(errors) == 1, errors
+    assert len(errors) == 1, "\n".join(errors)
     assert 'has no attribute "conect"' in errors[0]
 
 
