@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import defaultdict
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
@@ -231,3 +231,42 @@ async def test_the_memory_store_counts_a_context_s_value_once_and_until_its_last
             assert 100_000 < store._all.finished_size < 110_000
             await store.delete(key)
         assert (store._all.finished_size, store._all.unfinished_size, store._contexts) == (0, 0, {})
+
+
+async def test_whatever_is_sent_answered_or_canceled_on_any_replica_turns_never_overlap_and_all_end(url):
+    rng = random.Random(7)
+    inside = defaultdict(set)
+    canceled = set()
+    overlaps = []
+
+    @agent(ordered=True)
+    async def chat(turn):
+        others = inside[turn.context_id]
+        if turn.task_id not in canceled:  # A run on another replica hears of its cancel a little late.
+            overlaps.extend(others - canceled)
+        others.add(turn.task_id)
+        try:
+            await turn.progress("working")
+            await asyncio.sleep(rng.random() / 200)
+        finally:
+            others.remove(turn.task_id)
+        if turn.text == "ask":
+            await turn.require_input("which?")
+
+    async def caller(replicas):
+        for _ in range(5):
+            context_id = rng.choice("xy")
+            if rng.random() < 0.3:
+                task = await rng.choice(replicas).start("hi", context_id=context_id)
+                canceled.add(task.id)
+                with suppress(e.TaskNotCancelableError):
+                    await rng.choice(replicas).cancel(task.id)
+            else:
+                task = await rng.choice(replicas).send("ask", context_id=context_id)
+                assert state(await rng.choice(replicas).send("this", task=task)) == DONE
+
+    async with AsyncExitStack() as stack:
+        count = 2 if url.startswith("postgres") else 1
+        replicas = [await stack.enter_async_context(engine_on(chat, url, max_turns=1)) for _ in range(count)]
+        await asyncio.gather(*(caller(replicas) for _ in range(6)))
+    assert not overlaps

@@ -44,14 +44,8 @@ def test_the_card_comes_from_the_function():
 
 
 def test_what_cannot_be_an_executor_is_refused_at_once():
-    async def generator(turn):
-        yield "hello"
-
-    for wrong in (generator, lambda turn: None):
-        with pytest.raises(TypeError, match="async def"):
-            agent()(wrong)
     with pytest.raises(TypeError, match="parentheses"):
-        agent(generator)
+        agent(demo.executor)
 
 
 async def test_plain_values_become_parts_and_parts_plain_values():

@@ -141,3 +141,33 @@ def test_in_any_order_of_arrivals_and_endings_the_limits_hold_and_every_turn_run
 
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         runner.run(main())
+
+
+@given(st.lists(st.tuples(st.sampled_from(["enter", "park", "unpark", "leave", "resize"]), st.integers(0, 9))))
+def test_however_turns_are_parked_and_limits_change_no_slot_is_lost_or_left_idle(steps):
+    async def main():
+        most = 2
+        slots = Slots(Limits(max_turns=most, max_turns_per_caller=99))
+        places = []
+        parked = set()
+
+        def running():
+            return [place for place in places if place not in parked and (not place.called or place.called.done())]
+
+        for action, number in steps:
+            before = len(running())
+            if action == "enter":
+                places.append(slots.enter("abc"[number % 3]))
+            elif action == "resize":
+                most = number % 4 + 1
+                slots.set_limits(Limits(max_turns=most, max_turns_per_caller=99))
+            elif places:
+                place = places[number % len(places)]
+                getattr(slots, action)(place)
+                (parked.add if action == "park" else parked.discard)(place)
+                if action == "leave":
+                    places.remove(place)
+            assert min(most, len(places) - len(parked)) <= len(running()) <= max(most, before)
+
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(main())

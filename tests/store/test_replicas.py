@@ -11,6 +11,7 @@ from a2a_grpc import Agent, agent
 from a2a_grpc import types as t
 from a2a_grpc.errors import TaskNotCancelableError, UnavailableError, UnsupportedOperationError
 from tests.support.calls import Calls, chunks, client, collect, eventually, running, state, texts
+from tests.support.engines import finished
 from tests.support.tricks import serve, tricky
 from tests.support.writes import ASKING, DONE, WORKING
 
@@ -243,3 +244,15 @@ async def test_a_long_outage_is_an_error_and_the_replica_recovers_after_it(postg
         await eventually(failed)
         assert texts(await calls.send("this one", task=waiting)) == ["this one"]
     assert "the task store failed" in caplog.text and postgres.password not in caplog.text
+
+
+async def test_a_bridge_leaves_the_task_of_an_agent_that_it_lacks_to_one_that_has_it(postgres, served):
+    url = postgres.database()
+    older = {"old": {"upstream": served.url}}
+    newer = older | {"new": {"upstream": served.url}}
+    async with running(None, agents=older, store=url) as lacking, client(lacking) as survivor:
+        async with running(None, agents=newer, store=url) as server, client(server) as calls:
+            tasks = {name: await calls.start("tick 15", tenant=name) for name in ("new", "old")}
+        assert texts(await finished(survivor, tasks["old"].id, tenant="old")) == chunks(15)
+        async with running(None, agents=newer, store=url) as server, client(server) as calls:
+            assert texts(await finished(calls, tasks["new"].id, tenant="new")) == chunks(15)

@@ -9,7 +9,7 @@ import pytest
 from a2a_grpc import types as t
 from a2a_grpc.errors import ResourceExhaustedError
 from a2a_grpc.limits import MAX_ID_BYTES, MIB
-from a2a_grpc.store.base import NEVER, Conflict, Query, Record, Rest, Webhook, Write
+from a2a_grpc.store.base import NEVER, Conflict, Entry, Origin, Private, Query, Record, Rest, Webhook, Write
 from a2a_grpc.store.memory import MemoryStore
 from tests.support.writes import ASKING, DONE, KEY, WORKING, hook, opened, write
 
@@ -287,3 +287,22 @@ async def test_a_sweep_passes_over_what_must_stay_and_takes_all_the_rest(store):
     while await store.purge(NEVER):
         pass
     assert (await store.find(Query("", 1)))[1] == 600
+
+
+async def test_what_is_private_is_stored_with_its_write_or_not_at_all(store):
+    def private(value):
+        return Private({Entry.VALUE: value}, context_value=value)
+
+    async def kept():
+        return await store.load_entry(KEY, Entry.VALUE), await store.load_context("ann", "context")
+
+    origin = Origin("flights", "eu\0", "Änn", "api-key", "a b")
+    large = b"x" * 9 * MIB
+    await store.append(write(0, b"a", origin=origin, private=private(large)))
+    with pytest.raises(Conflict):
+        await store.append(write(5, b"", private=private(b"refused")))
+    assert await kept() == (large, large)
+    other = write(0, b"a", key=("ann", "other"), private=Private(context_value=b"earlier"))
+    await asyncio.gather(store.append(other), store.append(write(1, b"", private=private(b"later"))))
+    assert await kept() == (b"later", b"later")
+    assert await store.load(KEY) == Record(None, [b"a", b""], 2, b"", origin)
