@@ -7,7 +7,7 @@ from typing import NamedTuple
 from a2a_grpc.engine.intake import key_of
 from a2a_grpc.errors import InvalidParamsError, TaskNotFoundError
 from a2a_grpc.service import Call, Caller
-from a2a_grpc.store.base import REPLIES
+from a2a_grpc.store.base import REPLIES, without_replies
 from a2a_grpc.store.overview import Overview, Summary
 from a2a_grpc.types import admin as a
 
@@ -18,7 +18,7 @@ _OWNERS_NAMED = 5
 
 def with_replies(owner: str) -> set[str]:
     """An owner's plain replies are stored apart from its tasks."""
-    return {owner, owner + REPLIES}
+    return {without_replies(owner), without_replies(owner) + REPLIES}
 
 
 def _owner_of(tenant: str, caller: Caller) -> str:

@@ -130,7 +130,7 @@ def _caller(name: str | None, scheme: str | None, tenants: list[str] | None) -> 
     if name is not None:
         return a.CallerSelector(name=name, scheme=scheme, tenants=tenants)
     if scheme is not None or tenants:
-        raise e.SetupError("--scheme and --tenant go with a caller's name")
+        raise e.SetupError("--scheme and --also-tenant go with a caller's name")
     return None
 
 

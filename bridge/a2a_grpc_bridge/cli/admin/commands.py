@@ -47,7 +47,7 @@ Agent = Annotated[str | None, _own("--agent", "NAME", "Only this agent's.", pars
 Caller = Annotated[str | None, _own("--caller", "NAME", "Only this caller's.", parser=_filled)]
 Scheme = Annotated[str | None, _own("--scheme", "SCHEME", "The caller's: api-key, certificate or a token's issuer.")]
 Tenants = Annotated[
-    list[str] | None, _own("--tenant", "NAME", "Look for the caller's tasks that have no names here too; repeatable.")
+    list[str] | None, _own("--also-tenant", "NAME", "Look for the caller's nameless tasks here too; repeatable.")
 ]
 WebhookId = Annotated[str | None, _own("--webhook", "ID", "Only the webhooks with this id.", parser=_filled)]
 Limit = Annotated[int | None, _own("--limit", "N", "The size of a page.", min=1, max=1000, show_default="50")]

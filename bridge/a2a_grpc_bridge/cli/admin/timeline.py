@@ -61,7 +61,13 @@ class _Step:
     moment: datetime | None = None
     sequence: int = 0
     artifact_id: str | None = None
+    name: str = ""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def content(self) -> str:
+        label = f"{self.name} ({', '.join(self.notes)})".lstrip() if self.notes else self.name
+        return f"{label}: {self.detail}" if label else self.detail
 
 
 def _status_step(status: t.TaskStatus, detail: str) -> _Step:
@@ -80,8 +86,7 @@ def _step_of(event: t.StreamResponse) -> _Step:
         speaker = "caller" if event.message.role == t.ROLE_USER else "agent"
         return _Step(f"{speaker} says", _content(event.message.parts))
     artifact = event.artifact_update.artifact
-    notes = [artifact.name] if artifact.name else []
-    return _Step("artifact", _content(artifact.parts), artifact_id=artifact.artifact_id, notes=notes)
+    return _Step("artifact", _content(artifact.parts), artifact_id=artifact.artifact_id, name=artifact.name)
 
 
 def _steps(entries: Iterable[a.TaskEvent], join_chunks: bool) -> Iterator[_Step]:
@@ -124,8 +129,7 @@ def print_timeline(entries: Iterable[a.TaskEvent], verbose: bool) -> None:
             day = step.moment.date()
             print(_LINE.format("", day.isoformat(), "", "").rstrip())
         clock = step.moment.time().isoformat("milliseconds") if step.moment else ""
-        detail = f"({', '.join(step.notes)}) {step.detail}" if step.notes else step.detail
-        line = _LINE.format(step.sequence or "*", clock, step.kind, harmless(detail)).rstrip()
+        line = _LINE.format(step.sequence or "*", clock, step.kind, harmless(step.content)).rstrip()
         print(line if verbose else _cut(line))
         is_partly_rebuilt |= not step.sequence
     if is_partly_rebuilt:
