@@ -19,7 +19,7 @@ from a2a_grpc.errors import InvalidParamsError, TaskNotFoundError, UnsupportedOp
 from a2a_grpc.service import Caller, PushConfig
 from a2a_grpc.store.base import NEVER, without_replies
 from a2a_grpc.store.overview import Overview, Parked, ParkedPlace, ParkedQuery, Summary, TaskPlace, TaskQuery
-from a2a_grpc.task.states import State
+from a2a_grpc.task.states import FINISHED, State
 from a2a_grpc.types import admin as a
 
 Facts = dict[str, str | int]
@@ -102,7 +102,7 @@ class Admin:
 
     async def erase_task(self, request: a.EraseTaskRequest, action: Action) -> a.EraseTaskResponse:
         task = await self._task(request.task, action)
-        if not await self._engine.erase(task.key):
+        if not await self._erase(task):
             raise TaskNotFoundError.of(task.id)
         return a.EraseTaskResponse(task=_task_summary(task))
 
@@ -113,7 +113,7 @@ class Admin:
             owners = await self._owners_to_erase(request, action)
             before_pass = erased
             async for batch in self._tasks_of(owners):
-                erased += sum(await asyncio.gather(*(self._engine.erase(task.key) for task in batch)))
+                erased += sum(await asyncio.gather(*map(self._erase, batch)))
                 action.facts["count"] = erased  # The call may be cut short.
             for owner in set(map(without_replies, owners)):
                 await self._engine.erase_contexts(owner)
@@ -147,6 +147,9 @@ class Admin:
             action.facts["count"] = replayed
             query = replace(query, after=batch[-1].place)
         return a.ReplayWebhooksResponse(replayed_count=replayed)
+
+    async def _erase(self, task: Summary) -> bool:
+        return await self._engine.erase(task.key, finished=task.state in FINISHED)
 
     async def _task(self, selector: a.TaskSelector, action: Action, field: str = "task") -> Summary:
         action.facts["task_id"] = selector.id

@@ -139,10 +139,11 @@ async def test_erasing_a_caller_takes_its_plain_replies_and_turns_that_have_stor
         await turn.reply("noted")
 
     url = new_store(kind)
-    async with site(brief, tmp_path, store=url) as here:
+    async with AsyncExitStack() as stack:
+        here, there = await sites(stack, brief, kind, url, tmp_path)
         thinking = asyncio.create_task(here.bob.send("think"))
         await began.wait()
-        await here.olga.EraseCaller(caller={"name": "bob"})
+        await there.olga.EraseCaller(caller={"name": "bob"})
         with pytest.raises(e.TaskNotFoundError):
             await thinking
         assert (await here.ann.service.send_message(request("hi"), here.ann.call())).HasField("message")
