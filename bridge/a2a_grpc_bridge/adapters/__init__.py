@@ -27,6 +27,9 @@ def _is_sdk_executor(thing: object) -> bool:
 
 # How each kind of object is known, and the function that is given it with a name to fall back on.
 _ADAPTERS: dict[Callable[[object], bool], str] = {
+    _instance_of("langgraph.pregel", "Pregel"): "langgraph:from_graph",
+    _opens_graph: "langgraph:from_opener",
+    _instance_of("pydantic_ai.agent", "AbstractAgent"): "pydantic_ai:from_agent",
     _is_sdk_executor: "a2a_sdk:from_executor",
 }
 
