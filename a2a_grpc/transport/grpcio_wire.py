@@ -13,7 +13,7 @@ import grpc
 
 from a2a_grpc import service as s
 from a2a_grpc.budget import Budget, Hold, Stage
-from a2a_grpc.errors import A2AError, UnavailableError
+from a2a_grpc.errors import A2AError, DeadlineExceededError, UnavailableError
 from a2a_grpc.guard import account_of
 from a2a_grpc.transport.arrivals import Arrivals
 from a2a_grpc.transport.status import to_status
@@ -69,9 +69,23 @@ class GrpcioWire:
     async def request(self, limit: SizeLimit, timed: bool = True) -> bytes | None:
         data = await self._port.arrivals.read(self._context, account_of(self.call), timed)
         if not isinstance(data, bytes):
+            if timed:
+                await self._check_is_open(limit)
             return None
         limit.check(len(data))
         return data
+
+    async def _check_is_open(self, limit: SizeLimit) -> None:
+        """Past its limit, grpcio answers by itself and tells us only that no request came. Metrics and audit need why.
+
+        A caller who cancels before its request has arrived looks the same.
+        """
+        try:
+            await self._context.send_initial_metadata(())
+        except (asyncio.CancelledError, grpc.aio.InternalError):
+            if (self.call.remaining() or 1) < 0.1:
+                raise DeadlineExceededError("the call's deadline has passed") from None
+            raise limit.refusal() from None
 
     async def next_request(self, limit: SizeLimit) -> bytes | None:
         return await self.request(limit, timed=False)
