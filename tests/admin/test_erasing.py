@@ -197,6 +197,19 @@ async def test_tasks_of_format_1_have_no_names_and_are_found_by_their_owner(kind
         assert await tables_in_use(url) == set()
 
 
+async def test_a_bridged_task_of_format_1_is_canceled_at_its_agent_too(request, tmp_path):
+    agents_store = restore(request, f"sqlite:{tmp_path}/agent.db", dump(1, "bridge-sqlite-agent"))
+    store = restore(request, f"sqlite:{tmp_path}/bridge.db", dump(1, "bridge-sqlite"))
+    async with (
+        running(demo, store=agents_store) as upstream,
+        client(upstream) as direct,
+        site(upstream.url, tmp_path, store=store, webhooks=False) as here,
+    ):
+        assert (await here.olga.EraseCaller(caller={"name": "ann"})).erased_task_count == 3
+        assert state((await direct.list()).tasks[0]) == t.TASK_STATE_CANCELED
+        assert await tables_in_use(store) == set()
+
+
 async def test_a_damaged_task_is_listed_and_erased(new_store, tmp_path):
     url = new_store("sqlite")
     async with site(demo, tmp_path, store=url) as here:

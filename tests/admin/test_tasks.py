@@ -1,6 +1,7 @@
 """Listing, showing and canceling every caller's tasks."""
 
 import asyncio
+import secrets
 from contextlib import AsyncExitStack
 
 import pytest
@@ -206,3 +207,22 @@ async def test_a_cancel_stops_the_turn_and_everyone_hears(kind, is_bridged, new_
         await receiver.story("canceled")
         with pytest.raises(e.TaskNotCancelableError):
             await there.olga.CancelTask(task={"id": task.id})
+
+
+@pytest.mark.slow
+async def test_an_index_whose_build_was_cut_off_is_built_again(postgres):
+    url = postgres.database()
+    index = "indexrelid = 'a2a_tasks_by_id'::regclass"
+    async with opened(url) as store:
+        await asyncio.gather(store.overview().prepare(), store.overview().prepare())
+        postgres.sql(url, f"UPDATE pg_index SET indisvalid = false WHERE {index}")
+
+        async def is_rebuilt():
+            await store.overview().prepare()
+            return postgres.sql(url, f"SELECT indisvalid FROM pg_index WHERE {index}") == "t"
+
+        await eventually(is_rebuilt)
+        origin = Origin("", "", secrets.token_hex(5000), "issuer", "")
+        await store.append(write(0, b"e", origin=origin))
+        assert len(await store.overview().samples_of(origin.caller_name)) == 1
+        assert await store.overview().samples_of(origin.caller_name[:-1]) == []

@@ -36,12 +36,12 @@ def _filled(text: str) -> str:
     return text
 
 
-def _argument(metavar: str, about: str | None = None) -> Any:
+def _argument(metavar: str, about: str) -> Any:
     return typer.Argument(metavar=metavar, help=about, parser=_filled, show_default=False)
 
 
-TaskId = Annotated[str, _argument("TASK_ID")]
-OfTask = Annotated[str | None, _argument("[TASK_ID]", "Only this task's.")]
+TaskId = Annotated[str, _argument("TASK_ID", "As `tasks` shows it.")]
+OfTask = Annotated[str | None, _argument("TASK_ID", "Only this task's.")]
 TaskOwner = Annotated[str | None, _own("--owner", "DIGEST", "The task's owner, if several have this id.")]
 Agent = Annotated[str | None, _own("--agent", "NAME", "Only this agent's.", parser=_filled)]
 Caller = Annotated[str | None, _own("--caller", "NAME", "Only this caller's.", parser=_filled)]
@@ -99,7 +99,7 @@ def erase(id: TaskId, owner: TaskOwner = None, yes: Yes = False) -> None:
 
 
 def erase_caller(
-    caller: Annotated[str | None, _argument("[NAME]")] = None,
+    caller: Annotated[str | None, _argument("NAME", "The caller's name.")] = None,
     scheme: Scheme = None,
     tenant: Tenants = None,
     owner: Annotated[str | None, _own("--owner", "DIGEST", "In place of a name: an owner, as `tasks` shows.")] = None,
