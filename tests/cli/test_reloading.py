@@ -74,6 +74,14 @@ async def test_a_save_restarts_on_the_same_ports_and_a_syntax_error_lasts_until_
 
 
 @pytest.mark.slow
+async def test_a_hangup_reaches_the_server_and_does_not_restart_it(reloading):
+    before = await speak(reloading)
+    reloading.popen.send_signal(signal.SIGHUP)
+    reloading.wait_until(lambda: "reloaded the configuration" in reloading.output)
+    assert await speak(reloading) == before
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "number", "code"),
     [(os.killpg, signal.SIGINT, 0), (os.kill, signal.SIGTERM, 0), (os.kill, signal.SIGKILL, -signal.SIGKILL)],
