@@ -6,7 +6,7 @@ from the program's arguments to its command line.
 
 import pytest
 
-from tests.stubs.stage import END, FILE_SIZE, staged
+from tests.stubs.stage import END, FILE_SIZE, LaterBooking, LaterOrder, staged
 
 COMPLETED = ["status TASK_STATE_COMPLETED", "error TASK_NOT_FOUND"]
 # For what the way to the agent makes no difference to.
@@ -85,3 +85,42 @@ class ClientScenario(_Staged):
         del stage.env["A2A_CA"]
         assert await stage.run(example, "hello", code=1) == ["error UNAVAILABLE"]
         assert not stage.puppet.runs
+
+
+def check_booked(lines):
+    (result,) = said("result", lines)
+    assert "Oslo-2" in result
+    assert "420" in result
+
+
+class SkillScenario(_Staged):
+    """For a project that was made with `--agent-card`, from `stage.card_file`."""
+
+    async def test_a_skills_question_is_a_typed_error_and_its_answer_leads_to_the_result(self, stage, skill_example):
+        stage.puppet.plan = "ask"
+        lines = await stage.run(skill_example, "yes")
+        assert said("question", lines) == ["Go ahead?"]
+        check_booked(lines)
+
+    @DIRECT
+    async def test_a_skill_that_fails_is_a_typed_error(self, stage, skill_example):
+        stage.puppet.plan = "fail"
+        assert await stage.run(skill_example, code=1) == ["failed TASK_STATE_FAILED"]
+
+    @pytest.mark.parametrize(("stage", "plan"), [("direct", "unheard"), ("bridged", "drip")], indirect=["stage"])
+    async def test_a_skill_whose_connection_is_cut_runs_once_and_gives_its_result(self, stage, plan, skill_example):
+        stage.puppet.plan = plan
+        async with stage.start(skill_example) as program:
+            await stage.puppet.begun.wait()
+            stage.cutter.cut(stay_down=True)
+            stage.cutter.muted = False
+            stage.puppet.write("a", END)
+            await stage.puppet.ended.wait()
+            stage.cutter.down = False
+            check_booked(await program.finish())
+        assert len(stage.puppet.runs) == 1
+
+    async def test_the_stubs_outlive_fields_that_come_go_and_move(self, authority, keys, skill_example):
+        async with staged("direct", authority, keys, LaterOrder, LaterBooking) as stage:
+            check_booked(await stage.run(skill_example))
+        assert stage.puppet.orders == [LaterOrder(city="Oslo", seats=2)]

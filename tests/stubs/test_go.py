@@ -1,9 +1,14 @@
+import asyncio
 import shutil
 
 import pytest
 
-from tests.stubs.scenario import ClientScenario
-from tests.stubs.support import PATIENT, check_example, contents, follow, run, stubs
+from tests.stubs.awkward import awkward_card
+from tests.stubs.scenario import ClientScenario, SkillScenario
+from tests.stubs.stage import Puppet, card_file
+from tests.stubs.support import HERE, PATIENT, check_example, contents, follow, run, stubs
+from tests.support import docs
+from tests.support.calls import running
 from tests.support.processes import need
 
 pytestmark = PATIENT
@@ -16,7 +21,8 @@ def setup_module():
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("go project")
-    return stubs("go", folder), folder
+    commands = stubs("go", folder, "--agent-card", card_file(folder))
+    return commands[:-1], folder  # The last calls a skill.
 
 
 def built(folder, program):
@@ -31,8 +37,45 @@ def example(project):
     return built(project[1], "example")
 
 
-class TestClient(ClientScenario):
+@pytest.fixture(scope="module")
+def skill_example(project):
+    return built(project[1], "example/skill")
+
+
+class TestClient(ClientScenario, SkillScenario):
     pass
+
+
+async def test_the_clients_own_tests_pass(project):
+    folder = project[1]
+    shutil.copytree(HERE / "go", folder / "a2aclient", dirs_exist_ok=True)
+    puppet = Puppet()
+    puppet.plan = "drip"
+    puppet.write("a", "é")
+    async with running(puppet.agent) as server:
+        command = ("go", "test", "-count=1", "-vet=off", "./a2aclient")
+        printed = await asyncio.to_thread(run, *command, cwd=folder, AGENT=server.url)
+    assert printed.startswith("ok")
+
+
+async def test_the_code_in_the_docs_books_a_flight(project):
+    (code,) = docs.blocks("docs/stubs.md", "go")
+    puppet = Puppet()
+    puppet.plan = "ask"
+    async with running(puppet.agent) as server:
+        (project[1] / "docs").mkdir()
+        (project[1] / "docs/main.go").write_text(code.replace("http://127.0.0.1:8000", server.url))
+        assert await asyncio.to_thread(run, "go", "run", "./docs", cwd=project[1]) == "Oslo-2\n"
+
+
+def test_the_project_is_formatted(project):
+    assert run("gofmt", "-l", project[1]) == ""
+
+
+def test_awkward_names_and_descriptions_compile(tmp_path):
+    stubs("go", tmp_path, "--agent-card", awkward_card(tmp_path))
+    run("go", "vet", "./...", cwd=tmp_path)
+    assert run("go", "generate", "-n", "./...", cwd=tmp_path) == ""
 
 
 def test_the_example_streams_a_task_and_reads_a_typed_error(project, demo_server, one_port_server):
@@ -51,15 +94,13 @@ def test_a_03_project_with_its_own_module_path_runs(tmp_path, demo_server):
     check_example(follow(commands, tmp_path, demo_server.grpc))
 
 
-def test_stubs_alone_join_an_existing_module_in_both_versions(tmp_path, project):
-    for name in ("go.mod", "go.sum"):
-        shutil.copy(project[1] / name, tmp_path)
-    for protocol in ("1.0", "0.3"):
-        stubs("go", tmp_path, "--stubs-only", "--protocol", protocol)
-    assert run("go", "list", "./...", cwd=tmp_path).split() == [
-        "a2astubs/a2aclient",
-        "a2astubs/a2av03",
-        "a2astubs/a2av1",
-    ]
+def test_stubs_alone_build_in_an_existing_module_with_the_dependencies_that_they_name(tmp_path):
+    run("go", "mod", "init", "a2astubs", cwd=tmp_path)
+    before = contents(tmp_path)["go.mod"]
+    stubs("go", tmp_path, "--stubs-only", "--protocol", "0.3")
+    needed = stubs("go", tmp_path, "--stubs-only", "--agent-card", card_file(tmp_path))
+    assert contents(tmp_path)["go.mod"] == before
+    run("go", "get", *needed, cwd=tmp_path)
     run("go", "build", "./...", cwd=tmp_path)
-    assert contents(tmp_path)["go.mod"] == contents(project[1])["go.mod"]
+    packages = [name.removeprefix("a2astubs/") for name in run("go", "list", "./...", cwd=tmp_path).split()]
+    assert packages == ["a2aclient", "a2av03", "a2av1", "travelv1"]

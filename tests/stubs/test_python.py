@@ -1,3 +1,4 @@
+import asyncio
 import os
 import re
 import shlex
@@ -6,10 +7,13 @@ import tomllib
 
 import pytest
 
-from tests.stubs.scenario import ClientScenario
+from tests.stubs.awkward import awkward_card
+from tests.stubs.scenario import ClientScenario, SkillScenario
+from tests.stubs.stage import Puppet, card_file
 from tests.stubs.support import PATIENT, check_example, follow, run, stubs
 from tests.support import docs
-from tests.support.processes import BIN, ROOT
+from tests.support.calls import running
+from tests.support.processes import BIN, ROOT, need
 
 pytestmark = PATIENT
 
@@ -54,7 +58,7 @@ def app(tmp_path_factory):
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("python project")
-    stubs("python", folder)
+    stubs("python", folder, "--agent-card", card_file(folder))
     return folder
 
 
@@ -63,7 +67,12 @@ def example(project):
     return lambda *arguments: [sys.executable, project / "example.py", *arguments]
 
 
-class TestClient(ClientScenario):
+@pytest.fixture
+def skill_example(project):
+    return lambda *arguments: [sys.executable, project / "skill_example.py", *arguments]
+
+
+class TestClient(ClientScenario, SkillScenario):
     pass
 
 
@@ -97,8 +106,8 @@ def test_stubs_import_from_any_package_and_serve_the_official_sdk_in_its_process
     assert run(sys.executable, "-c", "\n".join([*imports, USE]), cwd=app) == "hi\n"
 
 
-def test_a_project_passes_strict_type_checking_which_catches_a_wrong_field(tmp_path):
-    stubs("python", tmp_path, "--package", "acme.a2a")
+def test_a_project_with_awkward_names_passes_strict_type_checking_which_catches_a_wrong_field(tmp_path):
+    stubs("python", tmp_path, "--package", "acme.a2a", "--agent-card", awkward_card(tmp_path))
     # An ignore that silences nothing is an error under --strict.
     (tmp_path / "wrong.py").write_text(
         "import grpc\n"
@@ -112,6 +121,7 @@ def test_a_project_passes_strict_type_checking_which_catches_a_wrong_field(tmp_p
     run(BIN / "uv", "venv", "--python", sys.executable, env)
     run(BIN / "uv", "pip", "install", "--python", env, "-r", "pyproject.toml", "--group", "dev", cwd=tmp_path)
     assert run(env / "bin/mypy", "--strict", ".", cwd=tmp_path).startswith("Success")
+    run(env / "bin/python", "-W", "error::SyntaxWarning", "-c", "import skill_example", cwd=tmp_path)
 
 
 def test_stubs_join_an_existing_package_and_leave_its_init_alone(tmp_path):
@@ -122,9 +132,23 @@ def test_stubs_join_an_existing_package_and_leave_its_init_alone(tmp_path):
     assert run(sys.executable, "-c", "import app.a2a_pb2_grpc; print(app.NAME)", cwd=tmp_path) == "mine\n"
 
 
-def test_the_commands_and_code_in_the_docs_run(tmp_path):
-    (code,) = docs.blocks("docs/stubs.md", "python")
-    for program, *arguments in map(shlex.split, docs.commands("docs/stubs.md")):
-        run(BIN / program, *arguments, cwd=tmp_path)
-    assert (tmp_path / "caller/example.py").exists()
-    assert run(sys.executable, "-c", code, cwd=tmp_path) == "hello\n"
+async def test_the_commands_and_code_in_the_docs_run_on_the_oldest_dependencies_that_are_printed(tmp_path):
+    need("go")
+    booking, converting = docs.blocks("docs/stubs.md", "python")
+    puppet = Puppet()
+    puppet.plan = "ask"
+    env = tmp_path / "env"
+
+    def follow_the_page(url):
+        for command in docs.commands("docs/stubs.md"):
+            program, *arguments = shlex.split(command.replace("http://127.0.0.1:8000", url))
+            printed = run(BIN / program, *arguments, cwd=tmp_path)
+        needed = printed.partition("needs:")[2].split()
+        run(BIN / "uv", "venv", "--python", sys.executable, env)
+        run(BIN / "uv", "pip", "install", "--python", env, "--resolution", "lowest-direct", *needed)
+        return run(env / "bin/python", "-c", booking.replace("http://127.0.0.1:8000", url), cwd=tmp_path)
+
+    async with running(puppet.agent) as server:
+        assert await asyncio.to_thread(follow_the_page, server.url) == "Oslo-2\nhello\n"
+    assert (tmp_path / "client/travelv1/client.go").exists()
+    assert run(sys.executable, "-c", converting, cwd=tmp_path) == "hello\n"

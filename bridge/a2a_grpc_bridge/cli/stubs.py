@@ -8,7 +8,7 @@ from typing import Annotated, get_args
 import typer
 
 from a2a_grpc.errors import SetupError
-from a2a_grpc_bridge.cli.calling.options import Options
+from a2a_grpc_bridge.cli.calling.options import Options, flag
 from a2a_grpc_bridge.observe.logs import harmless
 
 # The flags of the calling commands, with their variables and their help.
@@ -27,6 +27,13 @@ class Language(StrEnum):
 class Protocol(StrEnum):
     V1 = "1.0"
     V03 = "0.3"
+
+
+def _load_config(ctx: typer.Context, given: Path | None) -> Path | None:
+    """With no card to fetch, a project's .env is none of our business."""
+    if given or ctx.params.get("agent_card"):
+        _CALLING["config"].callback(given)
+    return given
 
 
 def stubs(
@@ -55,7 +62,11 @@ def stubs(
     agent_card: Annotated[
         str | None,
         typer.Option(
-            "--agent-card", "-a", metavar="REF", help="Add the typed service of the agent with this URL or card file."
+            "--agent-card",
+            "-a",
+            metavar="REF",
+            is_eager=True,
+            help="Add the typed service of the agent with this URL or card file.",
         ),
     ] = None,
     *,
@@ -68,7 +79,10 @@ def stubs(
     key: Annotated[Path | None, _CALLING["key"]] = None,
     trusted_key: Annotated[list[Path] | None, _CALLING["trusted_key"]] = None,
     insecure: Annotated[bool, _CALLING["insecure"]] = False,
-    config: Annotated[Path | None, _CALLING["config"]] = None,
+    config: Annotated[
+        Path | None,
+        flag("--config", "FILE", "Use this in place of .env.", "Agent", is_eager=True, callback=_load_config),
+    ] = None,
 ) -> None:
     """Write a small project that calls an agent over gRPC: stubs, a client, a manifest and an example."""
     try:
