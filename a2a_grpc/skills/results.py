@@ -11,13 +11,13 @@ from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
 from a2a_grpc.skills.converting import fill
 from a2a_grpc.skills.extensions import matches
-from a2a_grpc.skills.shapes import WRAPPED, Holds, Plain, Record
+from a2a_grpc.skills.shapes import WRAPPED, Choice, Holds, Plain, Record
 from a2a_grpc.validation import check_body
 from a2a_grpc.values import FieldError, read_value, text_of
 
 Parts = Sequence[t.Part]
 """Those of one artifact or message."""
-_FENCE = "```"
+_FENCE = b"```"
 _LANGUAGE = re.compile(rb"\Ajson", re.IGNORECASE)
 
 
@@ -45,7 +45,9 @@ class ResultReader:
         self._limits = limits
         wrapped = shape.properties[WRAPPED] if shape.wraps else None
         self._is_list = wrapped is not None and wrapped.holds is Holds.LIST
-        self._may_be_text = wrapped is not None and wrapped.holds is Holds.ONE and wrapped.item is not Plain.STRUCT
+        single = wrapped.item if wrapped and wrapped.holds is Holds.ONE else None
+        self._is_text = single is Plain.STRING or isinstance(single, Choice)
+        self._may_be_text = self._is_text or single is Plain.VALUE
 
     def read(self, artifacts: list[Parts], said: Parts) -> Any:
         """The output message. Raises `FieldError` if nothing fits it, or if it would hold only some of the answer."""
@@ -99,9 +101,12 @@ class ResultReader:
     def _json_in(self, text: bytes) -> list[Any]:
         """The text as JSON, or else its fenced blocks, in which models like to put it."""
         check_body(text, self._limits)
-        for pieces in ([text], text.split(_FENCE.encode())[1:-1:2]):
+        with suppress(orjson.JSONDecodeError):
+            value = orjson.loads(text)
+            return [] if self._is_text and not isinstance(value, str) else [value]
+        if not self._may_be_text:
             with suppress(orjson.JSONDecodeError):
-                return [orjson.loads(_LANGUAGE.sub(b"", piece)) for piece in pieces]
+                return [orjson.loads(_LANGUAGE.sub(b"", block)) for block in text.split(_FENCE)[1:-1:2]]
         return []
 
     def _fitting(self, values: list[Any]) -> Any:

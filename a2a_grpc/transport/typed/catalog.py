@@ -25,8 +25,8 @@ class Agents(Protocol):
     def find(self, name: str, call: Call) -> Awaitable[None]:
         """Looks for an agent whose card is not known, and raises if it cannot be had."""
 
-    def find_all(self) -> Awaitable[None]:
-        """Gives the agents whose cards are not known a moment to show them."""
+    def glance(self, names: Collection[str], call: Call) -> Awaitable[None]:
+        """The same for many, for a moment only, and with no error."""
 
     def readable(self, names: Collection[str], named: bool, call: Call) -> Awaitable[Collection[str]]:
         """Those whose cards a caller, who has not been identified, could find and read.
@@ -126,7 +126,7 @@ class Catalog:
         if self.agents and name in self._unfound:
             await self.agents.find(name, call)
         elif self.agents and name is None and not tenant and service not in self._owners:
-            await self.agents.find_all()
+            await self.agents.glance(self._unfound, Call())  # Credentials go only to an agent that is named.
         name = self.agent_for(service, tenant)
         found = None if name is None else self._entries[name].service
         if name is not None and found and path in found.routes:
@@ -143,11 +143,13 @@ class Catalog:
         """What reflection shows a caller. Without a tenant, it leaves out different services of one package."""
         if self.agents is None:
             return []
-        if self._unfound:
-            await self.agents.find_all()
         named = self.agent_for("", tenant)
-        services = {name: entry.service for name, entry in self._entries.items() if entry.service}
         is_named = bool(tenant) or named is not None
+        if named is not None and named in self._unfound:
+            await self.agents.glance([named], call)
+        elif self._unfound and not is_named:
+            await self.agents.glance(self._unfound, Call())
+        services = {name: entry.service for name, entry in self._entries.items() if entry.service}
         if is_named:
             services = {name: service for name, service in services.items() if name == named}
         by_package: dict[str, list[TypedService]] = {}

@@ -21,6 +21,7 @@ from a2a_grpc_bridge.app.typed import follow_roster
 from a2a_grpc_bridge.observe.audit import Audit
 from a2a_grpc_bridge.observe.calls import Observed, Tracer
 from a2a_grpc_bridge.observe.metrics import Metrics
+from a2a_grpc_bridge.proxy.input_checks import InputChecks
 from a2a_grpc_bridge.proxy.registry import Registry
 from a2a_grpc_bridge.proxy.routing import Named
 from a2a_grpc_bridge.roster import LONE, Roster
@@ -45,7 +46,8 @@ class Parts:
         self.backend = backend
         self.access = Access(roster, plan.authenticator)
         self.publisher = Publisher(backend.service, roster, backend.push)
-        self.guarded = Guarded(self.publisher, plan.limits, plan.authenticator, self.access)
+        self.input_checks = InputChecks(self.publisher)
+        self.guarded = Guarded(self.input_checks, plan.limits, plan.authenticator, self.access)
         self.observed = Observed(self.guarded, backend.metrics, tracer, backend.audit)
         service = Named(self.observed, roster)
         self.readiness = Readiness(roster, lambda: backend.store_health.ok)
@@ -139,7 +141,7 @@ class Assembly:
         else:
             await open_bridge(backend, stack)
         parts = Parts(backend, tracer)
-        await follow_roster(parts.methods.typed, roster, parts.access)
+        await follow_roster(parts.methods.typed, parts.input_checks, roster, parts.access)
         await serve_operators(parts.methods, backend, parts.guarded, parts.observed, stack)
         _report_health(parts, stack)
         return parts

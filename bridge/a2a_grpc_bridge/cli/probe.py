@@ -19,6 +19,8 @@ _SHOWN_ANSWER = 500
 
 
 def _report(found: "Found") -> Report:
+    from a2a_grpc.skills.contract import contract_of
+
     habits = found.habits
     generation = found.generation
     capabilities = found.card.capabilities
@@ -41,6 +43,7 @@ def _report(found: "Found") -> Report:
         "an extended card": not capabilities.extended_agent_card,
         "tenants": not generation.has_tenants,
     }
+    contract = contract_of(found.card)
     return {
         "name": found.card.name,
         "dialect": found.dialect,
@@ -50,7 +53,8 @@ def _report(found: "Found") -> Report:
         "confirmed": found.confirmed,
         "evidence": found.evidence,
         "guesses": found.guesses,
-        "cardProblems": found.problems,
+        "cardProblems": [*found.problems, *contract.problems],
+        "typedMethods": [f"{contract.full_name}/{method.name}" for method in contract.methods],
         "emulated": [what for what, applies in emulated.items() if applies],
         "unavailable": [what for what, applies in missing.items() if applies],
         "repaired": list(habits.noticed),
@@ -77,6 +81,7 @@ async def _send(agent: "Upstream", text: str) -> Report:
 async def _look(settings: Settings, text: str | None) -> tuple[Report, A2AError | None]:
     """The report, and why the agent cannot be vouched for, if it cannot."""
     from a2a_grpc_bridge.app.reaching import reach
+    from a2a_grpc_bridge.proxy.input_checks import GivenSchemas
     from a2a_grpc_bridge.remote.upstream import Upstream
 
     target, credentials = reach(settings)
@@ -96,7 +101,10 @@ async def _look(settings: Settings, text: str | None) -> tuple[Report, A2AError 
     found = agent.found or found
     if not (failure or found.confirmed):
         failure = InvalidAgentResponseError(f"the agent is not confirmed: {found.doubt}; --send TEXT tries a real call")
-    return _report(found) | sent, failure
+    report = _report(found)
+    if target.card:
+        report["cardProblems"] += GivenSchemas(target.card).problems
+    return report | sent, failure
 
 
 def _outcome(sent: Report) -> str:
@@ -121,6 +129,8 @@ def _print(report: Report) -> None:
         "The bridge emulates": report["emulated"],
         "It cannot offer": report["unavailable"],
     }
+    if report["typedMethods"]:
+        rows["Typed methods"] = report["typedMethods"]
     if "send" in report:
         rows["The send gave"] = [_outcome(report["send"])]
     if "send" in report or report["repaired"]:

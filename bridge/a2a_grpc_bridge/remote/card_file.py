@@ -3,10 +3,11 @@
 import difflib
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import SetupError
+from a2a_grpc.skills.extensions import add_skill, has_typed_skills, typed_skills
 from a2a_grpc.values import FieldError
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.cards_up import reshape_card
@@ -34,8 +35,13 @@ _LIKENESS = 0.75
 
 
 def load_card(path: Path, base: t.AgentCard | None = None) -> t.AgentCard:
-    """Its fields, and each of its capabilities, replace those of `base`."""
+    """Its fields, and each of its capabilities, replace those of `base`.
+
+    One that has typed skills and no name is an addition to the agent's own card. With no `base`, it stays nameless.
+    """
     card = _parse(path)
+    if not card.name and has_typed_skills(card):
+        return with_addition(base, card) if base else card
     if base:
         _inherit(card.capabilities, base.capabilities)
         _inherit(card, base)
@@ -43,8 +49,45 @@ def load_card(path: Path, base: t.AgentCard | None = None) -> t.AgentCard:
         raise SetupError(f"{path}: name: is required")
     if not card.capabilities.HasField("streaming"):
         card.capabilities.streaming = True
-    complete_card(card)
+    _complete(card)
     return card
+
+
+def is_whole(given: t.AgentCard | None) -> TypeGuard[t.AgentCard]:
+    """Whether an operator's card stands in for the agent's own, which is then never read."""
+    return given is not None and bool(given.name)
+
+
+def with_addition(own: t.AgentCard, addition: t.AgentCard) -> t.AgentCard:
+    """The agent keeps the skills and extensions that the addition does not name."""
+    card = t.AgentCard.FromString(addition.SerializeToString())
+    ids = {skill.id for skill in addition.skills}
+    uris = {extension.uri for extension in addition.capabilities.extensions}
+    card.skills.extend(skill for skill in own.skills if skill.id not in ids)
+    card.capabilities.extensions.extend(each for each in own.capabilities.extensions if each.uri not in uris)
+    _inherit(card.capabilities, own.capabilities)
+    _inherit(card, own)
+    _complete(card)
+    return card
+
+
+def _complete(card: t.AgentCard) -> None:
+    """Adds what 1.0 requires, and what the drafts for typed skills ask a card to say twice."""
+    typed = typed_skills(card)
+    ids = {skill.id for skill in card.skills}
+    card.skills.extend(t.AgentSkill(id=skill.id) for skill in typed if skill.id not in ids)
+    complete_card(card)
+    listed = {skill.id: skill for skill in card.skills}
+    for skill in typed:
+        if skill.problem:
+            continue
+        # A skill's own modes replace the card's, and it takes what it took before.
+        own = listed[skill.id]
+        if not own.input_modes:
+            own.input_modes.extend(card.default_input_modes)
+        if skill.output_type and not own.output_modes:
+            own.output_modes.extend(card.default_output_modes)
+        add_skill(card, skill)
 
 
 def _parse(path: Path) -> t.AgentCard:
@@ -61,6 +104,8 @@ def _parse(path: Path) -> t.AgentCard:
         card = codec.decode(document, t.AgentCard(), exact=True)
     except FieldError as error:
         raise SetupError(f"{path}: {error}") from None
+    if has_typed_skills(card) and not typed_skills(card):
+        problems.note((), "it gives no typed skill; an entry of params.skills needs skillId and canonicalInputMode")
     for sentence in problems.sentences:
         logger.warning("%s: %s", path, sentence)
     return card

@@ -4,6 +4,7 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from yarl import URL
 
@@ -11,11 +12,13 @@ from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
+from a2a_grpc.skills.extensions import has_typed_skills
 from a2a_grpc.transport.file_form import FileForm
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.remote.bindings import grpc
 from a2a_grpc_bridge.remote.bindings.base import Endpoint, Link
 from a2a_grpc_bridge.remote.card_fetching import CardFetcher, NoCardError
+from a2a_grpc_bridge.remote.card_file import is_whole, with_addition
 from a2a_grpc_bridge.remote.card_reading import read_card
 from a2a_grpc_bridge.remote.commons import commons_of
 from a2a_grpc_bridge.remote.finding.addresses import sites_of
@@ -26,6 +29,7 @@ from a2a_grpc_bridge.remote.finding.target import Target
 from a2a_grpc_bridge.remote.forms.client import FormClient
 from a2a_grpc_bridge.remote.forms.contexts import Contexts
 from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.plain_input import PlainInputClient
 from a2a_grpc_bridge.remote.urls import exact_url
 
 __all__ = ["PROBE_SECONDS", "Discovery", "Found", "Target"]
@@ -94,6 +98,9 @@ class Discovery:
         return found
 
     async def _probe(self, read: _Card, call: s.Call, problems: list[str]) -> Found:
+        given = self._target.card
+        if given and not is_whole(given):
+            read = replace(read, card=with_addition(read.card, given))
         sites = sites_of(self._target, read.card, read.url, read.version, problems)
         prober = Prober(self._link, self._target.dialect, read.document, call)
         choice = await choose(sites, prober, call, problems)
@@ -101,27 +108,28 @@ class Discovery:
         if last and _is_unchanged(last, read.card, choice):
             found = Found(read.card, last.client, last.probed, self._link, problems, read.document)
         else:
-            found = Found(read.card, self._client(choice), choice.best, self._link, problems, read.document)
+            found = Found(read.card, self._client(choice, read.card), choice.best, self._link, problems, read.document)
         found.probe_error = choice.best.answer.error
         site = choice.best.site
         if found.confirmed and site.version and site.claimed is not found.generation:
             problems.append(f"it claims version {site.version[:20]}, but the agent speaks {found.dialect}")
         return found
 
-    def _client(self, choice: Choice) -> FormClient:
+    def _client(self, choice: Choice, card: t.AgentCard) -> FormClient:
         best = choice.best
         files = self._link.files
         files.start_over(best.answer.file_guess)
         if files.is_guess and best.forms[0].dialect.guesses_files:
             logger.info("%s", files.caveat)
-        client = FormClient(choice.forms, self.contexts, self._link.noticed, rival=best.rival, exact=is_trusted(best))
+        kind = partial(PlainInputClient, card) if self._target.card and has_typed_skills(card) else FormClient
+        client = kind(choice.forms, self.contexts, self._link.noticed, rival=best.rival, exact=is_trusted(best))
         if best.answer.needs_context:
             client.needs_context()
         return client
 
     async def _card(self, call: s.Call, problems: list[str]) -> _Card:
         target = self._target
-        if target.card:
+        if is_whole(target.card):
             return _Card(target.card)
         url = None
         if target.is_grpc:

@@ -1,0 +1,114 @@
+"""Gives a skill's input to an agent that knows nothing of the schemas on the card that its operator wrote."""
+
+import json
+from collections.abc import Iterator
+from contextlib import aclosing
+from enum import Enum, auto
+from typing import Any
+
+from a2a_grpc import service as s
+from a2a_grpc import types as t
+from a2a_grpc.errors import ContentTypeNotSupportedError
+from a2a_grpc.skills.extensions import TypedSkill, matches, selections, typed_skills
+from a2a_grpc.values import read_value
+from a2a_grpc_bridge.remote.bindings.json_wire import BEGUN
+from a2a_grpc_bridge.remote.forms.client import FormClient
+
+_JSON = "application/json"
+
+
+class Way(Enum):
+    """In the order in which they are tried."""
+
+    LABELLED = auto()
+    """As the caller sent it. Many agents read only text, so a message with none gets the same as text too."""
+    LABELLED_ALONE = auto()
+    JSON = auto()
+    """With the media type of any JSON."""
+    TEXT = auto()
+
+
+class PlainInputClient(FormClient):
+    """Tries the next way when the agent refuses a media type, and keeps the one that worked."""
+
+    def __init__(self, card: t.AgentCard, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._skills = typed_skills(card)
+        self._reads_data = {
+            skill.id
+            for skill in card.skills
+            if any(matches(mode, _JSON) for mode in (*skill.input_modes, *card.default_input_modes))
+        }
+        self._taken: dict[str, Way] = {}
+
+    def _attempts(self, operation: s.AnyOperation, request: Any) -> Iterator[tuple[Any, dict[str, Way]]]:
+        """The request in each way, and what is learned if that works."""
+        found = selections(request.message.parts, self._skills) if operation.request is t.SendMessageRequest else []
+        if not found:
+            yield request, {}
+            return
+        id = found[0][1].id
+        needs_text = id not in self._reads_data and not any(part.HasField("text") for part in request.message.parts)
+        ways = [way for way in Way if needs_text or way is not Way.LABELLED]
+        known = self._taken.get(id)
+        for way in sorted(ways, key=lambda way: way is not known):
+            # That the first way worked for a message with text of its own says nothing of one without.
+            yield _written(way, request, found), {} if way is ways[0] else {id: way}
+
+    async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
+        refusals = []
+        for attempt, lesson in self._attempts(operation, request):
+            try:
+                response = await super().unary(operation, attempt, call)
+            except ContentTypeNotSupportedError as error:
+                refusals.append(_if_nothing_ran(error))
+                continue
+            self._taken |= lesson
+            return response
+        raise refusals[-1]
+
+    async def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
+        refusals = []
+        for attempt, lesson in self._attempts(operation, request):
+            async with aclosing(super().stream(operation, attempt, call)) as events:
+                try:
+                    event = await anext(events, None)
+                except ContentTypeNotSupportedError as error:
+                    refusals.append(_if_nothing_ran(error))
+                    continue
+                self._taken |= lesson
+                if event is not None:
+                    yield event
+                async for event in events:
+                    yield event
+                return
+        raise refusals[-1]
+
+
+def _if_nothing_ran(error: ContentTypeNotSupportedError) -> ContentTypeNotSupportedError:
+    if BEGUN in getattr(error, "__notes__", ()):
+        raise error
+    return error
+
+
+def _written(way: Way, request: t.SendMessageRequest, found: list[tuple[int, TypedSkill]]) -> t.SendMessageRequest:
+    if way is Way.LABELLED_ALONE:
+        return request
+    copy = t.SendMessageRequest.FromString(request.SerializeToString())
+    if way is not Way.LABELLED and found[0][1].output_type in request.configuration.accepted_output_modes:
+        copy.configuration.ClearField("accepted_output_modes")  # It may have refused the result's media type.
+    parts = copy.message.parts
+    for index, _ in found:
+        part = parts[index]
+        if way is Way.JSON:
+            part.media_type = _JSON
+            continue
+        if part.HasField("data"):
+            text = json.dumps(read_value(part.data), ensure_ascii=False, sort_keys=True)
+        else:
+            text = part.text or part.raw.decode(errors="replace")
+        if way is Way.TEXT:
+            part.CopyFrom(t.Part(text=text))
+        else:
+            parts.add(text=text)
+    return copy
