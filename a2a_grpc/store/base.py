@@ -97,6 +97,8 @@ class Webhook(NamedTuple):
     """Whose share of the senders it uses."""
     failing_since: int = 0
     """When the next event first could not be delivered; 0 if that has not happened."""
+    agent: str = ""
+    """Its task's, for the metrics. It is not stored with the webhook."""
 
 
 class Rest(NamedTuple):

@@ -18,6 +18,7 @@ from a2a_grpc import types as t
 from a2a_grpc.demo import demo
 from a2a_grpc.engine.outbox import Outbox, Retries, Verdict, dispatcher, lanes
 from a2a_grpc.limits import MAX_WEBHOOKS, MIB
+from a2a_grpc_bridge.webhooks import Webhooks
 from a2a_grpc_bridge.webhooks.answers import judge
 from tests.support.calls import chunks, client, eventually, running
 from tests.support.pushing import Push
@@ -251,3 +252,21 @@ async def test_a_webhook_inside_an_answer_cannot_pass_the_limit_either(receiver,
         assert await calls.get(task.id) == task
         await calls.send("hi", task=task, **receiver.config("/last", id="last"))
         assert await receiver.story(path="/last") == ECHO[1:]
+
+
+@every_store
+async def test_a_delivery_knows_its_tasks_agent(receiver, new_store, kind, monkeypatch):
+    deliver = Webhooks.deliver
+    named = set()
+
+    def watched(notifier, delivery):
+        named.add(delivery.agent)
+        return deliver(notifier, delivery)
+
+    monkeypatch.setattr(Webhooks, "deliver", watched)
+    async with running(demo) as upstream:
+        agents = {"flights": {"upstream": upstream.url}}
+        async with calling(None, agents=agents, store=new_store(kind)) as calls:
+            await calls.send("hi", tenant="flights", **receiver.config())
+            await receiver.story()
+    assert named == {"flights"}

@@ -60,7 +60,7 @@ class Outbox:
         config.task_id = key[1]
         if not config.id:
             config.id = default_id if GENERATIONS[call.version].names_webhooks else key[1]
-        return Webhook(key, config.id, call.version, config.SerializeToString(), 0, caller)
+        return Webhook(key, config.id, call.version, config.SerializeToString(), 0, caller, agent=call.agent)
 
     async def _configs(self, key: Key) -> list[PushConfig]:
         await self._logs.version(key)

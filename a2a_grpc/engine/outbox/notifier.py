@@ -23,6 +23,7 @@ class Delivery:
     generation: Generation
     payload: t.StreamResponse | t.Task
     caller: str
+    agent: str = ""
 
 
 class Verdict(Enum):

@@ -158,7 +158,8 @@ class Sender:
         self._probing = False
         webhook = self._as_it_stands()
         id = digest(*webhook.key, webhook.id, str(self._position + 1))
-        delivery = Delivery(id, PushConfig.FromString(webhook.config), self._generation, payload, caller_of(webhook))
+        config = PushConfig.FromString(webhook.config)
+        delivery = Delivery(id, config, self._generation, payload, caller_of(webhook), webhook.agent)
         try:
             attempt = await self._notifier.deliver(delivery)
         except Exception:  # One event that cannot be written must not hold back those behind it for good.

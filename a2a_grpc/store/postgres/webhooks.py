@@ -26,7 +26,7 @@ AND (SELECT count(*) FROM a2a_webhooks WHERE task = w.key AND id != w.webhook) <
 _CONNECTIONS = 4
 """Senders leave the rest of the pool to calls."""
 _READY = f"{OWED} AND due = 0"
-_FIELDS = "id, generation, config, delivered, caller, failing_since"
+_FIELDS = "id, (SELECT agent FROM a2a_tasks WHERE key = task), generation, config, delivered, caller, failing_since"
 # A statement counts what was there when it began. If another has added a webhook since, it stores nothing.
 _PUT = f"""
 WITH seen AS (
@@ -93,8 +93,8 @@ _ORPHANS_WOKEN = 20_000
 """When a replica goes. Any more are woken when they are due."""
 
 
-def _read(key: Key, id: bytes, *fields: Any) -> Webhook:
-    return Webhook(key, id.decode(), *fields)
+def _read(key: Key, id: bytes, agent: bytes | None, *fields: Any) -> Webhook:
+    return Webhook(key, id.decode(), *fields)._replace(agent=(agent or b"").decode())
 
 
 def _columns(rest: Rest) -> tuple[object, ...]:

@@ -10,7 +10,7 @@ from a2a_grpc.store.sqlite.writer import Db, Writer
 _TASK = "(SELECT row FROM tasks WHERE owner = ? AND id = ?)"
 _OURS = f"task = {_TASK} AND id = ? AND sender = ?"
 _SELECT = """
-SELECT owner, tasks.id, w.id, generation, config, delivered, caller, failing_since
+SELECT owner, tasks.id, w.id, generation, config, delivered, caller, failing_since, coalesce(agent, '')
 FROM webhooks w JOIN tasks ON row = task
 """
 _OWED = "? < (SELECT version FROM tasks WHERE row = task)"
