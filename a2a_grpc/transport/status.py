@@ -140,7 +140,7 @@ def _from_text(code: grpc.StatusCode, message: str) -> e.A2AError | None:
     """The error that a status with no details names in its message."""
     size = _TOO_LARGE.search(message)
     if size and code is grpc.StatusCode.RESOURCE_EXHAUSTED:
-        what = "the agent's reply" if message.startswith("CLIENT") else "the message"
+        what = "the agent's reply" if "CLIENT:" in message else "the message"
         return e.ResourceExhaustedError.past("max_message_size", int(size[1]), f"{what} is too large")
     named = _CLASS_NAME.match(message)
     if not named:
