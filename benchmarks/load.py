@@ -93,7 +93,7 @@ class Load:
     async def run(self, calls: int) -> Sample:
         at_once = min(self.at_once, calls)
         if self.transport == GRPC:
-            headers = {"content-type": "application/grpc", "te": "trailers", "a2a-version": "1.0"}
+            headers = {"content-type": "application/grpc", "te": "trailers"} | self.server.metadata
             connections = min(GRPC_CONNECTIONS, at_once)
             target = [
                 f"-c{connections}",

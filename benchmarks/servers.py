@@ -81,6 +81,8 @@ class Server:
         self.grpc, self.url = process.wait_until(
             lambda: re.search(r"gRPC +(\S+)\nHTTP +(\S+)\n", process.output)
         ).groups()
+        self.metadata = {"a2a-version": "1.0"}
+        """Of each gRPC call."""
         self.channel = grpc.aio.insecure_channel(
             self.grpc, [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
         )
@@ -89,7 +91,7 @@ class Server:
         """A gRPC call, to await or to iterate."""
         kind: Any = self.channel.unary_stream if operation.streaming else self.channel.unary_unary
         method = kind(f"/{SERVICE}/{operation.name}", type(request).SerializeToString, operation.response.FromString)
-        return method(request, metadata=[("a2a-version", "1.0")], timeout=600)
+        return method(request, metadata=list(self.metadata.items()), timeout=600)
 
     def cpu(self) -> float:
         """Seconds used by all threads. The clock's id is what Linux's `clock_getcpuclockid` gives."""

@@ -22,28 +22,35 @@ max_turns_per_caller = 500
 max_queued_turns = 1000
 turn_timeout = "10m"
 """
-_BRIDGES: dict[str, Command] = {
-    "bridge --http2": s.ONE_PORT,
-    "bridge --http2, memory": (*s.ONE_PORT, "--store", "memory"),
-    "bridge": ANY_PORTS,
-}
-_SERVE = "serve --http2, memory"
+_OWN_ACCESS = """
+require_scopes = ["call"]
+caller_header = "X-Caller"
+"""
+_KEY = "the-key-of-the-benchmark"
 # A few percent must show through the noise, so there are more rounds, and shorter ones.
 _MORE_ROUNDS = 3
 
 
 def _pairs(folder: Path, upstream: str) -> dict[str, tuple[Command, Command]]:
-    """Each server as it is, and with its limits."""
-    plain = folder / "plain.toml"
-    limited = folder / "limited.toml"
-    plain.write_text(f'[agents.{_AGENT}]\nupstream = "{upstream}"\n')
-    limited.write_text(plain.read_text() + _OWN_LIMITS)
-    pairs: dict[str, tuple[Command, Command]] = {}
-    for name, options in _BRIDGES.items():
-        bridge = (s.CLI, "bridge", *options, "--config")
-        pairs[name] = ((*bridge, plain), (*bridge, limited))
-    pairs[_SERVE] = (ours("memory", s.ONE_PORT), ours("memory", s.ONE_PORT))
-    return pairs
+    """Each server as it is, and with its own rules."""
+
+    def saved(name: str, text: str) -> Path:
+        (folder / name).write_text(text)
+        return folder / name
+
+    table = f'[agents.{_AGENT}]\nupstream = "{upstream}"\n'
+    plain = ("--config", saved("plain.toml", table))
+    limited = ("--config", saved("limited.toml", table + _OWN_LIMITS))
+    guarded = ("--config", saved("guarded.toml", table + _OWN_LIMITS + _OWN_ACCESS), "--grant-scopes", "ann=call")
+    one_port = (s.CLI, "bridge", *s.ONE_PORT)
+    stored = (*one_port, "--store", "memory", "--api-keys", saved("keys", f"ann:{_KEY}"))
+    grpcio = (s.CLI, "bridge", *ANY_PORTS)
+    return {
+        "bridge --http2": ((*one_port, *plain), (*one_port, *limited)),
+        "bridge --http2, memory, keys": ((*stored, *plain), (*stored, *guarded)),
+        "bridge": ((*grpcio, *plain), (*grpcio, *limited)),
+        "serve --http2, memory": (ours("memory", s.ONE_PORT), ours("memory", s.ONE_PORT)),
+    }
 
 
 async def audit(plan: Plan) -> Figures:
@@ -57,6 +64,8 @@ async def audit(plan: Plan) -> Figures:
         async with started(ours("memory", ("--grpc", "off", "--http", "127.0.0.1:0"))) as (agent,):
             for name, (plain, limited) in _pairs(Path(folder), agent.url).items():
                 async with started(plain, (*limited, "--audit-log", log)) as servers:
+                    for server in servers:
+                        server.metadata["x-api-key"] = _KEY
                     loads = [await echo(server, tenant=_AGENT) for server in servers]
                     without, audited = (await interleave(dict(enumerate(loads)), plan)).values()
                 expect(b'"event":"turn"' in log.read_bytes(), "the audit log was not written")
