@@ -86,7 +86,7 @@ class Backend:
         settings = self.plan.settings
         policy = AddressPolicy(settings.webhook_allow)
         notifier = Webhooks(policy, None, settings.webhook_timeout, settings.webhook_retry_for)
-        notifier.on_attempt = lambda delivered: self.metrics.webhooks("delivered" if delivered else "failed").inc()
+        notifier.on_attempt = self.metrics.webhook_attempted
         return notifier
 
 

@@ -30,7 +30,8 @@ class AgentMetrics:
         for state in STOPPED:
             self._tasks.labels(state_name(state))  # Start at zero, or a rate would miss the first of each.
         self._streams = Gauge("a2a_open_streams", "Streams that are open.", registry=None)
-        self._in_use: list[MetricWrapperBase] = [self._calls, self._tasks, self._streams]
+        self.webhooks = Counter("a2a_webhook_deliveries", "Attempts to deliver a webhook.", ["result"], registry=None)
+        self._in_use: list[MetricWrapperBase] = [self._calls, self._tasks, self._streams, self.webhooks]
 
     def _histogram(self, name: str, about: str) -> Histogram:
         """Made at its first use, since it is many series, and a bridge may have a thousand agents."""
@@ -79,8 +80,6 @@ class Metrics(Collector):
         self._registry = registry
         ProcessCollector(registry=registry)
         registry.register(self)
-        about = "Attempts to deliver a webhook."
-        self.webhooks = Counter("a2a_webhook_deliveries", about, ["result"], registry=registry).labels
         self._ready = Gauge("a2a_upstream_ready", "Whether a bridge's agent answers.", ["agent"], registry=registry)
         self._store_ready = Gauge("a2a_store_ready", "Whether the store answers, if there is one.", registry=registry)
 
@@ -100,6 +99,9 @@ class Metrics(Collector):
 
     def card_fetched(self, agent: str, seconds: float) -> None:
         self.of(agent).card_fetch.observe(seconds)
+
+    def webhook_attempted(self, delivered: bool, agent: str = "") -> None:
+        self.of(agent).webhooks.labels("delivered" if delivered else "failed").inc()
 
     def turn_ended(self, outcome: Outcome) -> None:
         series = self.of(outcome.agent)

@@ -14,6 +14,7 @@ from a2a_grpc_bridge.remote.forms.form import Form
 from a2a_grpc_bridge.remote.forms.refusals import Refusal, judge
 from a2a_grpc_bridge.remote.forms.rewrites import WITH_CONTEXT
 from a2a_grpc_bridge.remote.http import NotSentError
+from a2a_grpc_bridge.remote.tracebacks import without_frames
 
 _TURNED_AWAY = (e.UnauthenticatedError, e.PermissionDeniedError, e.PaymentRequiredError, e.ResourceExhaustedError)
 _NO_WEBHOOKS = (e.PushNotificationNotSupportedError, e.UnsupportedOperationError)
@@ -75,7 +76,7 @@ async def _failure(reply: Any) -> e.A2AError | None:
     except (NotSentError, e.DeadlineExceededError):
         raise
     except e.A2AError as error:
-        return error
+        return without_frames(error)
     return None
 
 
