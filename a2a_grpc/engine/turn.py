@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.delegating import Client, Delegator, Result
+from a2a_grpc.engine.delegation.delegator import Client, Delegator, Result
 from a2a_grpc.engine.run import Ending, Run
 from a2a_grpc.guard import require_scopes
 from a2a_grpc.models import Mismatch, Problem, read_as

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.children import Children, job_of
-from a2a_grpc.engine.relaying import Relayed
+from a2a_grpc.engine.delegation.children import Children, job_of
+from a2a_grpc.engine.delegation.relaying import Relayed
 from a2a_grpc.engine.run import Run
 from a2a_grpc.errors import A2AError, TaskNotCancelableError
 from a2a_grpc.task.states import STOPPED

@@ -1,0 +1,1 @@
+"""`Turn.delegate`: a child task on another agent, which is relayed, canceled with its parent, and rejoined."""
