@@ -5,7 +5,7 @@ import signal
 import stat
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 import grpc
 import pytest
@@ -52,6 +52,7 @@ async def bridging(table=(), **options):
 
 
 async def test_each_call_has_one_line_on_every_transport_and_framing(log, keys):
+    began = datetime.now(UTC).replace(microsecond=0)
     expected = []
     async with running(demo, audit_log=log.path, api_keys=keys, http2=True) as server:
         for way in WAYS:
@@ -73,7 +74,7 @@ async def test_each_call_has_one_line_on_every_transport_and_framing(log, keys):
     assert Counter(log.columns("call", "caller", "operation", "status", "task_id")) == Counter(expected)
     for line in log.lines():
         assert line.keys() >= KEYS
-        assert datetime.fromisoformat(line["time"]).tzinfo
+        assert began <= datetime.fromisoformat(line["time"]) <= datetime.now(UTC)
         assert line["duration"] >= 0
     assert set(log.columns("call", "peer")) == {("127.0.0.1",)}
     for secret in ("private", "key-of", "wrong-key"):

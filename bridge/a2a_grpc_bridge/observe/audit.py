@@ -3,7 +3,8 @@
 import asyncio
 import json
 import logging
-from datetime import UTC, datetime
+import time
+from functools import lru_cache
 from pathlib import Path
 
 import orjson
@@ -25,6 +26,8 @@ _TURN_STATUSES = {
 }
 # A digest of credentials that only the agent checks. A weak password could be found from it.
 _FINGERPRINT = "forwarded:"
+_MILLISECONDS = [f".{count:03d}+00:00" for count in range(1000)]
+_state_name = lru_cache(state_name)
 Line = dict[str, object]
 Details = dict[str, str | int]
 """What an operator's action was about, as keys of its line."""
@@ -32,6 +35,17 @@ Details = dict[str, str | int]
 
 def _without_fingerprint(name: str) -> str:
     return "" if name.startswith(_FINGERPRINT) else name
+
+
+@lru_cache(maxsize=1)
+def _second(since_epoch: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(since_epoch))
+
+
+def _now() -> str:
+    """As in the other logs. A `datetime` would be a third of a line's cost."""
+    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
+    return _second(seconds) + _MILLISECONDS[milliseconds]
 
 
 def _rounded(seconds: float) -> float:
@@ -47,13 +61,13 @@ def _encode(line: Line) -> bytes:
             return data
     except orjson.JSONEncodeError:
         pass  # Half of a surrogate pair, which a token's subject can hold.
-    return json.dumps(line, separators=(",", ":"), default=datetime.isoformat).encode() + b"\n"
+    return json.dumps(line, separators=(",", ":")).encode() + b"\n"
 
 
 def _line(event: str, call: Call, operation: str, status: str, task_id: str, seconds: float) -> Line:
     caller = call.caller
     return {
-        "time": datetime.now(UTC),
+        "time": _now(),
         "event": event,
         "caller": "" if type(caller) is Unchecked else caller.name[:MAX_TEXT],
         "scheme": caller.scheme[:MAX_TEXT],
@@ -117,7 +131,7 @@ class Audit:
         if not self.is_on:
             return
         line: Line = {
-            "time": datetime.now(UTC),
+            "time": _now(),
             "event": "turn",
             "caller": _without_fingerprint(outcome.caller)[:MAX_TEXT],
             "scheme": outcome.scheme[:MAX_TEXT],
@@ -127,7 +141,7 @@ class Audit:
             "task_id": outcome.task_id[:MAX_TEXT],
             "peer": outcome.peer[:MAX_TEXT],
             "duration": _rounded(outcome.seconds or 0),
-            "state": state_name(outcome.state),
+            "state": _state_name(outcome.state),
         }
         if outcome.failure:
             line["reason"] = outcome.failure
