@@ -69,7 +69,9 @@ _FORMATS.checks("time", raises=ValueError)(_parsed_by(datetime.time.fromisoforma
 
 @cache
 def _bounded(draft: Any) -> Any:
-    keywords = {name: timed(KEYWORDS.get(name, keyword)) for name, keyword in draft.VALIDATORS.items()}
+    # People use `const` under the name of drafts that lack it.
+    known = {"const": _DRAFTS[0].VALIDATORS["const"], **draft.VALIDATORS}
+    keywords = {name: timed(KEYWORDS.get(name, keyword)) for name, keyword in known.items()}
     return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
 

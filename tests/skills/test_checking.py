@@ -49,6 +49,7 @@ def test_a_tagged_union_gives_the_errors_of_the_alternative_that_was_meant():
 @pytest.mark.parametrize(
     ("schema", "good", "bad"),
     [
+        ({"$schema": "http://json-schema.org/draft-04/schema#", "const": 1}, 1, 2),
         ({"multipleOf": 0.01}, 19.99, 19.991),
         ({"type": "string", "nullable": True}, None, 1),
         ({"minimum": 1, "exclusiveMinimum": True}, 2, 1),
