@@ -20,7 +20,7 @@ from a2a_grpc.skills.shapes import (
     Unset,
     is_message,
 )
-from a2a_grpc.values import MAX_NESTING, TOO_DEEP, FieldError, fill_struct, fill_value, read_struct, read_value
+from a2a_grpc.values import MAX_NESTING, TOO_DEEP, FieldError, check_json, fill_struct, fill_value, read_value
 
 _RANGES = {Plain.INT64: range(-(2**63), 2**63), Plain.UINT64: range(2**64)}
 _DIGITS = re.compile(r"-?[0-9]{1,20}")
@@ -61,7 +61,7 @@ class Reader:
 
     def _record(self, message: Any, shape: Record, steps: Steps) -> dict[str, Any]:
         given = {field.number: value for field, value in message.ListFields()}
-        found = read_struct(given[EXTRAS_NUMBER]) if EXTRAS_NUMBER in given else {}
+        found: dict[str, Any] = self._item(given[EXTRAS_NUMBER], Plain.STRUCT, steps) if EXTRAS_NUMBER in given else {}
         for name in found.keys() & shape.properties.keys():
             self.problems.append(((*steps, name), "has a field of its own, and is among the additional properties"))
         nulls = set(given.get(NULLS_NUMBER, ()))
@@ -102,23 +102,30 @@ class Reader:
             self._count(0)
             return text
         if item is Plain.VALUE:
-            return read_value(value)
+            return self._value(value, steps)
         if item is Plain.STRUCT:
-            return read_struct(value)
+            return {key: self._value(each, (*steps, key)) for key, each in value.fields.items()}
         if item is Plain.LIST:
-            return [read_value(each) for each in value.values]
+            return [self._value(each, (*steps, index)) for index, each in enumerate(value.values)]
         if item is Plain.DOUBLE and not math.isfinite(value):
             self.problems.append((steps, f"{value} is not a JSON number"))
         if item in _RANGES and float(value) != value:
             self.problems.append((steps, f"{value} cannot be held exactly, since A2A's numbers are doubles"))
         return value
 
+    def _value(self, value: Any, steps: Steps) -> Any:
+        try:
+            check_json(value)
+        except FieldError as error:
+            self.problems.append((steps, str(error)))
+        return read_value(value)
+
 
 def fill(message: Any, shape: Record, value: Any) -> None:
     """Raises `FieldError` for a value that the message cannot hold, or that lacks a required property."""
     if shape.wraps:
         _fill_record(message, shape, {WRAPPED: value}, 0)
-    else:
+    elif value is not None or not shape.may_be_null:
         _fill_record(message, shape, value, 1)
 
 

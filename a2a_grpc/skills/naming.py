@@ -106,6 +106,7 @@ def comment(text: str) -> str:
         lines.append(" ".join(printable.split()))  # Rust would run what is indented, also in a list.
     text = "\n".join(lines).strip()
     text = text.replace("\\", "\\\\").replace("*/", "* /").replace("/*", "/ *")
+    text = text.replace("+build", "+ build")  # Go's formatter would move it to the top, as a condition on the file.
     text = re.sub(r'"{3,}|`{3,}|~{3,}', "'''", text)
     return re.sub(r'"$', '".', text, flags=re.MULTILINE)  # It may meet a docstring's own.
 

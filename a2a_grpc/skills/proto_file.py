@@ -137,12 +137,17 @@ def _block(head: str, lines: Iterable[str]) -> list[str]:
     return [f"{head} {{", *(f"  {line}" for line in lines), "}"]
 
 
+def _qualified(contract: Contract, name: str) -> str:
+    """By the package's last word only, so that it holds when Python's stubs put a prefix on the package."""
+    return f"{contract.package.rpartition('.')[2]}.{name}"
+
+
 def _service_lines(contract: Contract) -> list[str]:
     method_names = {name for method in contract.methods for name in (method.name, method.stream_name)}
 
     def named(message: str) -> str:
         """Inside a service, a method hides a message of the same name."""
-        return f".{contract.package}.{message}" if message in method_names else message
+        return _qualified(contract, message) if message in method_names else message
 
     lines = []
     for method in contract.methods:
@@ -159,7 +164,7 @@ def _message_lines(contract: Contract, message: model.Message) -> list[str]:
     for field in message.fields:
         kind = field.type.value if isinstance(field.type, Plain) else field.type
         if kind in entries:  # A map's own message would hide it.
-            kind = f".{contract.package}.{kind}"
+            kind = _qualified(contract, kind)
         if field.holds is Holds.MAP:
             kind = f"map<string, {kind}>"
         elif field.holds is Holds.LIST:

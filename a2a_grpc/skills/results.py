@@ -17,6 +17,8 @@ from a2a_grpc.values import FieldError, read_value, text_of
 
 Parts = Sequence[t.Part]
 """Those of one artifact or message."""
+_NOTHINGS: tuple[Any, ...] = (None, {})
+"""What a task with no content may stand for."""
 _FENCE = b"```"
 _LANGUAGE = re.compile(rb"\Ajson", re.IGNORECASE)
 
@@ -66,8 +68,9 @@ class ResultReader:
                 problem = problem or error
         if problem or any(places):
             raise problem or FieldError("is not JSON")
-        with suppress(FieldError):
-            return self._filled({})
+        for nothing in _NOTHINGS:
+            with suppress(FieldError):
+                return self._filled(nothing)
         raise FieldError("is missing")
 
     def _values(self, parts: Parts, first: t.Part) -> list[Any]:

@@ -103,6 +103,8 @@ class Record:
     extras: Extras = Extras.REFUSED
     wraps: bool = False
     """It stands for the value of its one property."""
+    may_be_null: bool = False
+    """As a whole input or output. Null is then the empty message."""
 
 
 Item: TypeAlias = Plain | Choice | Record
@@ -167,6 +169,7 @@ class _Reader:
         is_bare = facts.kinds == {"object"} and not (facts.alternatives or facts.all("additionalProperties"))
         if is_bare or _is_record(facts):
             root = self._record(facts, title)
+            root.may_be_null = facts.nullable
         else:
             root = Record(title, facts.text("description"), wraps=True)
             root.properties[WRAPPED] = self._property(WRAPPED, facts, title, required=True)

@@ -29,6 +29,7 @@ ORDER = record(
     city={"type": "string", "description": "Where to."},
     seats="integer",
     price="number",
+    free={},
     cabin={"enum": ["economy", "first"]},
     miles={"type": "array", "items": {"type": "integer"}},
 )
@@ -182,6 +183,17 @@ async def test_what_json_cannot_hold_is_refused_with_every_path(caller):
     refused = await failure(caller.call(BOOK, {"city": "x", "price": "NaN", "cabin": 7, "miles": [1, 2**53 + 1]}))
     assert (refused.code, set(refused.fields)) == ("INVALID_ARGUMENT", {"price", "cabin", "miles[1]"})
     assert len(received) == before
+
+
+async def test_a_free_value_that_json_cannot_hold_is_refused(served):
+    async with reflected(served) as caller:
+        taken, _ = await caller.method(BOOK)
+        request = taken(city="x", free={"number_value": float("inf")})
+        assert (await failure(caller.raw(BOOK, request.SerializeToString()))).fields == {
+            "free": "inf is not a JSON number"
+        }
+    async with aiohttp.request("POST", f"{served.url}/{BOOK}", json={"city": "x", "free": 10**400}) as reply:
+        assert reply.status == 400
 
 
 async def test_a_refusal_names_as_many_fields_as_fit_in_the_trailers(caller):

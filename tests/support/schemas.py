@@ -29,7 +29,7 @@ AWKWARD_NAMES = [
         "a\nb",
         "*/",
     ],
-    *["value", "null_fields", "nullFields", "empty_fields", "additional_properties", "descriptor", "unspecified"],
+    *["value", "null_fields", "nullFields", "empty_fields", "additional_properties", "descriptor", "unspecified", "v1"],
 ]
 names = st.sampled_from(AWKWARD_NAMES) | st.text(max_size=6)
 # A2A's numbers are doubles, so these are all the integers that cross it.

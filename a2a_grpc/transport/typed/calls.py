@@ -102,7 +102,6 @@ class _TypedCall:
         message.role = t.ROLE_USER
         message.context_id = unquote(call.headers.get(CONTEXT_ID, ""))
         self._fill_input(message.parts.add(media_type=method.skill.input_type), given)
-        request.configuration.history_length = 0
         if method.skill.output_type:
             request.configuration.accepted_output_modes.extend((method.skill.output_type, *_OTHER_OUTPUTS))
         # It has grown by its properties' names.
@@ -119,7 +118,8 @@ class _TypedCall:
         try:
             value = reader.read(given, self._route.method.input_shape)
             if reader.problems:
-                raise e.invalid_fields([(path_of(steps), problem) for steps, problem in reader.problems])
+                listed = reader.problems[: e.MAX_FIELD_ERRORS + 1]
+                raise e.invalid_fields([(path_of(steps), problem) for steps, problem in listed])
             fill_value(part.data, value, exact=True)
         except TooLargeError:
             raise too_many_values(limits) from None
@@ -171,7 +171,7 @@ class _TypedCall:
         self._task = _as_task(response.message) if response.HasField("message") else response.task
 
     async def _get(self, task_id: str) -> t.Task:
-        request = t.GetTaskRequest(tenant=self._tenant, id=task_id, history_length=0)
+        request = t.GetTaskRequest(tenant=self._tenant, id=task_id)
         return await self._site.service.get_task(request, self._call)
 
     async def _all_events(self) -> s.Stream:

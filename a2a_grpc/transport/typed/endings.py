@@ -52,11 +52,11 @@ def result_of(route: Route, task: t.Task, limits: Limits) -> Any:
         return ResultReader(kind, method.output_shape, method.skill.output_type, limits).read(artifacts, said)
     except FieldError as error:
         answer = _summary([part for parts in artifacts for part in parts] or said, "")
-        where = "; GetTask has all of it" if task.id else ""
-        cause = f"the agent's result does not fit {method.output} ({error.within('result')}){where}: "
-        raise e.InvalidAgentResponseError(
-            cause + _cut(answer, _MAX_MESSAGE_BYTES), metadata={"answer": answer}
-        ) from None
+        message = f"the agent's result does not fit {method.output} ({error.within('result')})"
+        if answer:
+            where = "GetTask has all of it" if task.id else "it was"
+            message += f"; {where}: {_cut(answer, _MAX_MESSAGE_BYTES)}"
+        raise e.InvalidAgentResponseError(message, metadata={"answer": answer}) from None
 
 
 def _stopped(task: t.Task) -> e.A2AError:

@@ -73,7 +73,7 @@ class _Json:
             return json_format.ParseDict(fields, kind(), ignore_unknown_fields=True)
         except FieldError as error:
             raise InvalidParamsError.at(error.path, error.problem) from None
-        except json_format.ParseError as error:
+        except (json_format.ParseError, OverflowError) as error:
             raise InvalidParamsError(f"the request is not a valid {kind.__name__}: {str(error)[:200]}") from None
 
     def serialize(self, message: Message) -> bytes:
