@@ -2,9 +2,11 @@
 
 import re
 
-from a2a_grpc import budget, limits, validation
+from a2a_grpc import budget, errors, limits, validation
 from a2a_grpc.admin import methods, paging
+from a2a_grpc.engine import plain, resuming
 from a2a_grpc.engine.outbox import dispatcher
+from a2a_grpc.skills import writing
 from a2a_grpc.store.memory import store as memory
 from a2a_grpc.transport import advice, health, status
 from a2a_grpc_bridge.dialects import errors_up, salvage, security_up
@@ -22,6 +24,11 @@ from a2a_grpc_bridge.webhooks import posting
 from tests.support.processes import ROOT
 
 FIXED = {
+    "resumes": resuming.MAX_TRIES,
+    "threads": plain.MAX_THREADS,
+    "bad fields": errors.MAX_FIELD_ERRORS,
+    "objects in an input": writing.MAX_INPUT_OBJECTS,
+    "input as text": writing.MAX_INPUT_AS_TEXT,
     "values": limits.Limits().max_values,
     "nesting": limits.MAX_NESTING,
     "headers": listener.MAX_HEADER_SIZE,
