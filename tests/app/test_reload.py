@@ -343,6 +343,20 @@ async def test_a_new_limit_counts_the_turns_that_are_running(files, store):
                 await calls.start("hello", tenant="a")
 
 
+async def test_a_replaced_upstreams_sockets_close_without_the_garbage_collector(files):
+    async with holder() as held, reloadable(files, upstream=f"grpc://{held.grpc}") as bridge, client(bridge) as calls:
+        await calls.send("hello")
+        before = usage()["files"]
+        gc.disable()
+        try:
+            for number in range(8):
+                await bridge.reload(upstream_headers={"X-Round": number})
+                await calls.send("hello")
+            await eventually(lambda: len(os.listdir("/dev/fd")) <= before + 2)
+        finally:
+            gc.enable()
+
+
 def usage():
     gc.collect()
     return {"tasks": len(asyncio.all_tasks()), "files": len(os.listdir("/dev/fd")), "objects": len(gc.get_objects())}
