@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import runpy
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from tests.stubs.sparse import Sparse, over_grpc
 from tests.stubs.stage import END, FILE_SIZE, KEY, LaterBooking, LaterOrder, Puppet, card_file, staged
 from tests.stubs.support import PATIENT, stubs
 from tests.support.calls import running
+from tests.support.processes import ROOT
 from tests.support.security import mock
 
 pytestmark = [PATIENT, pytest.mark.slow]
@@ -118,6 +120,22 @@ async def test_a_field_that_the_agent_has_lost_is_ignored_and_the_others_keep_th
             booking = await asyncio.to_thread(client.book, order)
     assert stage.puppet.orders == [LaterOrder(city="Oslo", seats=2, cabin="business")]
     assert (booking.reference, booking.euros, booking.HasField("gate")) == ("Oslo-2", 420, False)
+
+
+async def test_a_typed_question_has_its_schema_and_is_asked_again_until_a_dict_fits(made):
+    def book(url):
+        with made.travel_v1.Client(url) as client:
+            with pytest.raises(made.errors.TaskWaitingError) as waiting:
+                client.book(made.travel_v1.Order(city="Tokyo", seats=2))
+            task = waiting.value.task
+            assert "approved" in str(task.status.message)
+            task = client.answer(task, {"approved": [7]})
+            assert task.status.state == t.TASK_STATE_INPUT_REQUIRED
+            client.answer(task, {"approved": True})
+            return client.book(task_id=task.id)
+
+    async with running(runpy.run_path(ROOT / "examples/flights.py")["booker"]) as server:
+        assert (await asyncio.to_thread(book, server.url)).euros == 1780
 
 
 def talk(made, agent, *texts):
