@@ -29,7 +29,7 @@ class Webhooks:
 
     def __init__(self, policy: AddressPolicy, secrets: str | None, timeout: float, retry_for: float = 86_400) -> None:
         self.retries = Retries(retry_for, self.first_delay)
-        self.on_attempt: Callable[[bool], object] = lambda delivered: None
+        self.on_attempt: Callable[[bool, str], object] = lambda delivered, agent: None
         self._policy = policy
         self.keys = [] if secrets is None else read_keys(secrets)
         """Each signs every delivery. A reload replaces them."""
@@ -74,7 +74,7 @@ class Webhooks:
             headers["webhook-signature"] = sign(self.keys, delivery.id, now, body)
         CALLER.set(delivery.caller)
         attempt = await self._post(delivery.config.url, headers, body)
-        self.on_attempt(attempt.verdict is Verdict.TAKEN)
+        self.on_attempt(attempt.verdict is Verdict.TAKEN, delivery.agent)
         return attempt
 
     async def _post(self, address: str, headers: dict[str, str], body: bytes) -> Attempt:
