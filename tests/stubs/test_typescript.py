@@ -6,7 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.stubs.scenario import ClientScenario
+from tests.stubs.awkward import awkward_card
+from tests.stubs.scenario import ClientScenario, SkillScenario
+from tests.stubs.stage import card_file
 from tests.stubs.support import (
     CHUNKS,
     HERE,
@@ -20,6 +22,7 @@ from tests.stubs.support import (
     seen_by_an_sdk,
     stubs,
 )
+from tests.stubs.tour import TourScenario, code_in_the_docs
 from tests.support.processes import BIN, Process, free_port, need
 
 pytestmark = PATIENT
@@ -41,18 +44,66 @@ def sdk_caller(tmp_path_factory):
 def project(tmp_path_factory):
     """Built, with the command that runs its example."""
     folder = tmp_path_factory.mktemp("typescript")
-    *setup, example = stubs("typescript", folder)
+    *setup, example, _ = stubs("typescript", folder, "--agent-card", card_file(folder))
+    shutil.copy(HERE / "tours/tour.ts", folder / "src")
+    (folder / "src/docs.ts").write_text(code_in_the_docs("typescript", "process.env.AGENT!"))
     follow(setup, folder, "")
     return [example], folder
 
 
+def program(project, name):
+    return lambda *arguments: ["node", project[1] / f"dist/{name}.js", *arguments]
+
+
 @pytest.fixture(scope="module")
 def example(project):
-    return lambda *arguments: ["node", project[1] / "dist/example.js", *arguments]
+    return program(project, "example")
 
 
-class TestClient(ClientScenario):
+@pytest.fixture(scope="module")
+def skill_example(project):
+    return program(project, "skill")
+
+
+@pytest.fixture(scope="module")
+def tour(project):
+    return program(project, "tour")
+
+
+@pytest.fixture(scope="module")
+def documented(project):
+    return program(project, "docs")()
+
+
+class TestClient(ClientScenario, SkillScenario, TourScenario):
     pass
+
+
+def build_beside(project, folder):
+    (folder / "node_modules").symlink_to(project[1] / "node_modules")
+    run("npm", "run", "build", cwd=folder)
+
+
+def test_awkward_names_and_descriptions_compile(project, tmp_path):
+    stubs("typescript", tmp_path, "--agent-card", awkward_card(tmp_path))
+    build_beside(project, tmp_path)
+
+
+def test_a_project_with_no_card_builds_and_its_package_has_the_client_and_the_stubs(project, tmp_path):
+    stubs("typescript", tmp_path, "--agent-card", card_file(tmp_path))
+    stubs("typescript", tmp_path)
+    build_beside(project, tmp_path)
+    script = 'import("a2a-stubs").then((all) => console.log(all.connect.name, all.ErrorInfoSchema.typeName))'
+    assert run("node", "--eval", script, cwd=tmp_path) == "connect google.rpc.ErrorInfo\n"
+
+
+def test_stubs_alone_compile_with_the_dependencies_that_they_name(project, tmp_path):
+    needed = stubs("typescript", tmp_path, "--stubs-only", "--agent-card", card_file(tmp_path))
+    (tmp_path / "package.json").write_text('{"type": "module"}')
+    run("npm", "install", "--ignore-scripts", "--prefer-offline", *needed, cwd=tmp_path)
+    sources = sorted(tmp_path.glob("src/**/*.ts"))
+    assert tmp_path / "src/gen/travel/v1/travel_pb.ts" in sources
+    run(project[1] / "node_modules/.bin/tsc", "--strict", "--noEmit", "--module", "nodenext", *sources, cwd=tmp_path)
 
 
 def test_the_example_runs_on_either_port_and_through_the_bridge_to_a_03_agent(

@@ -26,6 +26,7 @@ def generate(job: Job) -> None:
     generator = home / "bin" / f"a2a-generator{EXE}"
 
     def add_module(name: str, protos: Path, sides: str) -> None:
+        """`sides` says whether a server is generated beside the client."""
         job.buf("build", protos.name, "--as-file-descriptor-set", "-o", "protos.binpb")
         job.run(generator, "protos.binpb", name, sides)
         (code,) = (job.work / name).glob("*.rs")
