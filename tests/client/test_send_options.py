@@ -75,6 +75,11 @@ async def test_a_misspelled_option_is_an_error_and_sends_nothing(remote):
     assert [task async for task in remote.list(context_id="unused")] == []
 
 
+async def test_an_option_that_is_none_is_left_out(remote):
+    unset = dict.fromkeys(("task_id", "metadata", "configuration", "skill", "headers", "reference_task_ids"))
+    assert (await remote.send("hi", **unset)).state == "completed"
+
+
 def test_the_blocking_client_refuses_a_misspelled_option_too(demo_server):
     with connect_blocking(demo_server.url) as remote, pytest.raises(TypeError, match="'header'"):
         remote.send("yes", header={})

@@ -80,7 +80,9 @@ class BlockingClient:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self.card, self.transport, self.version = client.card, client.transport, client.version
+        self.card = client.card
+        self.transport = client.transport
+        self.version = client.version
 
     send = _through(Client.send, _wait)
     answer = _through(Client.answer, _wait)

@@ -15,7 +15,7 @@ from a2a_grpc.skills.calling import label_answer
 from a2a_grpc.task.states import FINISHED, STOPPED, State
 from a2a_grpc_bridge.client.credentials import joined
 from a2a_grpc_bridge.client.progress import Progress
-from a2a_grpc_bridge.client.requests import Sending, headers_of, list_request, lowered, make_request
+from a2a_grpc_bridge.client.requests import SendOptions, headers_of, list_request, lowered, make_request
 from a2a_grpc_bridge.client.results import Result, Update
 from a2a_grpc_bridge.remote.discovery import Found, Target
 from a2a_grpc_bridge.remote.following.policy import Policy, within
@@ -108,7 +108,7 @@ class Client:
         request.tenant = self._tenant
         return await operation.on(self._upstream, request, call)
 
-    def _prepare(self, content: Sequence[object], options: Sending) -> tuple[t.SendMessageRequest, s.Call]:
+    def _prepare(self, content: Sequence[object], options: SendOptions) -> tuple[t.SendMessageRequest, s.Call]:
         request = make_request(content, options, self.card, self._limits.max_message_size)
         request.tenant = self._tenant
         return request, self._call(headers_of(options), options.get("timeout"))
@@ -123,7 +123,7 @@ class Client:
         )
         return Progress(self._upstream.errands, policy, call)
 
-    def stream(self, *content: object, **options: Unpack[Sending]) -> Stream:
+    def stream(self, *content: object, **options: Unpack[SendOptions]) -> Stream:
         """Sends a message, and follows its task until that finishes or waits for an answer."""
         return self._stream(*self._prepare(content, options))
 
@@ -131,12 +131,12 @@ class Client:
         progress = self._progress(STOPPED, call)
         return Stream(progress, progress.send(request))
 
-    async def send(self, *content: object, **options: Unpack[Sending]) -> Result:
+    async def send(self, *content: object, **options: Unpack[SendOptions]) -> Result:
         """Sends a message and waits. Content is `str`, `bytes`, `Path`, JSON values, pydantic models and `Part`s."""
         # A plain SendMessage names its task only at the end, so it could not outlive its connection.
         return await self.stream(*content, **options).result()
 
-    async def answer(self, question: Result, *content: object, **options: Unpack[Sending]) -> Result:
+    async def answer(self, question: Result, *content: object, **options: Unpack[SendOptions]) -> Result:
         """Continues a waiting task. After a finished one or a plain message, begins a task in the same context."""
         options["context_id"] = question.context_id
         request, call = self._prepare(content, options)
@@ -145,7 +145,7 @@ class Client:
             label_answer(request.message, question.task.status.message)
         return await self._stream(request, call).result()
 
-    async def start(self, *content: object, **options: Unpack[Sending]) -> Result:
+    async def start(self, *content: object, **options: Unpack[SendOptions]) -> Result:
         """Sends a message, and returns as soon as there is a task."""
         request, call = self._prepare(content, options)
         request.configuration.return_immediately = True

@@ -59,7 +59,8 @@ class Progress:
                     yield self._update(event)
         except e.A2AError as error:
             shown = for_caller(error)
-            if task_id := self._fold.task_id or task_id:
+            task_id = self._fold.task_id or task_id
+            if task_id:
                 shown.metadata.setdefault("taskId", task_id)
             raise shown from None
 

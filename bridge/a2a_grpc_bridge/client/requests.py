@@ -3,7 +3,8 @@
 import difflib
 import mimetypes
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypedDict
@@ -17,9 +18,7 @@ from a2a_grpc.values import FieldError, fill_part, fill_struct, new_id
 _STATES = {state_name(state): state for state in t.TaskState.values() if state}
 
 
-class Sending(TypedDict, total=False):
-    """The options of a send."""
-
+class SendOptions(TypedDict, total=False):
     task_id: str
     context_id: str
     message_id: str
@@ -32,15 +31,15 @@ class Sending(TypedDict, total=False):
     reference_task_ids: Iterable[str]
 
 
-def check_options(options: Sending) -> None:
+def _check_options(options: SendOptions) -> None:
     """Python checks no keyword that `**options` takes, and a misspelled `task_id` would begin a new task."""
-    known = Sending.__optional_keys__
+    known = SendOptions.__optional_keys__
     for name in options.keys() - known:
         hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(name, known, 1))
         raise TypeError(f"a send got an unexpected keyword argument {name!r}{hint}")
 
 
-def headers_of(options: Sending) -> dict[str, str]:
+def headers_of(options: SendOptions) -> dict[str, str]:
     headers = dict(options.get("headers") or {})
     if options.get("idempotency_key"):
         headers["idempotency-key"] = options["idempotency_key"]
@@ -55,7 +54,7 @@ def lowered(headers: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): value for name, value in headers.items()}
 
 
-def file_part(path: Path, limit: int) -> t.Part:
+def _file_part(path: Path, limit: int) -> t.Part:
     with path.open("rb") as file:
         data = file.read(limit + 1)
     if len(data) > limit:
@@ -68,25 +67,38 @@ def media_type_of(name: str) -> str:
     return kind if kind and not compression else "application/octet-stream"
 
 
-def make_request(content: Sequence[object], options: Sending, card: t.AgentCard, limit: int) -> t.SendMessageRequest:
-    check_options(options)
+@contextmanager
+def _filling(place: str, members: str) -> Iterator[None]:
+    """Names the field in a caller's mistake. `members` is the path that leads inside a JSON value."""
+    try:
+        yield
+    except FieldError as error:
+        whole = error.within(members if error.path else place)
+        raise InvalidParamsError.at(whole.path, whole.problem) from None
+    except UnicodeError:
+        raise InvalidParamsError.at(place, "is not valid Unicode; send it as bytes") from None
+
+
+def _add_parts(message: t.Message, content: Sequence[object], limit: int) -> None:
+    for index, item in enumerate(content):
+        place = f"message.parts[{index}]"
+        with _filling(place, members=f"{place}.data"):
+            fill_part(message.parts.add(), _file_part(item, limit) if isinstance(item, Path) else item, exact=True)
+
+
+def make_request(
+    content: Sequence[object], options: SendOptions, card: t.AgentCard, limit: int
+) -> t.SendMessageRequest:
+    _check_options(options)
     request = t.SendMessageRequest(configuration=options.get("configuration"))
     message = request.message
     if len(content) == 1 and isinstance(content[0], t.Message):
         message.CopyFrom(content[0])
-        content = ()
-    try:
-        for index, item in enumerate(content):
-            place = f"message.parts[{index}]"
-            fill_part(message.parts.add(), file_part(item, limit) if isinstance(item, Path) else item, exact=True)
-        if "metadata" in options:
-            place = "metadata"
+    else:
+        _add_parts(message, content, limit)
+    if options.get("metadata") is not None:
+        with _filling("metadata", members="metadata"):
             fill_struct(request.metadata, dict(options["metadata"]), exact=True)
-    except FieldError as error:
-        whole = error.within(f"{place}.data" if error.path and place != "metadata" else place)
-        raise InvalidParamsError.at(whole.path, whole.problem) from None
-    except UnicodeError:
-        raise InvalidParamsError.at(place, "is not valid Unicode; send it as bytes") from None
     if options.get("skill"):
         label_input(request, card, options["skill"])
     if not message.parts:

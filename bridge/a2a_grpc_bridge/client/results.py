@@ -69,14 +69,18 @@ class Result(_Output):
         return text_of(self.task.status.message.parts) if self.task else ""
 
     @property
+    def _artifacts(self) -> Sequence[t.Artifact]:
+        return self.task.artifacts if self.task else ()
+
+    @property
     def parts(self) -> list[t.Part]:
         """The parts of every artifact, or of the agent's reply if it made none."""
-        return [*reply_in(self), *(part for a in (self.task.artifacts if self.task else ()) for part in a.parts)]
+        return [*reply_in(self), *(part for artifact in self._artifacts for part in artifact.parts)]
 
     @property
     def text(self) -> str:
         """Each artifact's text, with its chunks joined, on a line of its own."""
-        texts = [text_of(artifact.parts, "") for artifact in (self.task.artifacts if self.task else ())]
+        texts = [text_of(artifact.parts, "") for artifact in self._artifacts]
         return "\n".join(filter(None, (text_of(reply_in(self)), *texts)))
 
     def parse(self, model: type[Model]) -> Model:
@@ -136,6 +140,5 @@ class Update(_Output):
     @property
     def status_text(self) -> str:
         """What the agent says in this event of its progress, or its question."""
-        return text_of(
-            (self.event.task if self.event.HasField("task") else self.event.status_update).status.message.parts
-        )
+        owner = self.event.task if self.event.HasField("task") else self.event.status_update
+        return text_of(owner.status.message.parts)

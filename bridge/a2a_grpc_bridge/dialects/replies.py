@@ -156,7 +156,7 @@ class ReplyReader:
                 self._parts_of(artifact)
                 names.give(artifact, artifact.get("append") is True, indexed)
                 earlier = whole.setdefault(artifact["artifactId"], artifact)
-                if earlier is not artifact and type(earlier.get("parts")) is type(artifact.get("parts")) is list:
+                if earlier is not artifact and _has_parts(earlier) and _has_parts(artifact):
                     earlier["parts"] += artifact["parts"]  # Some agents store each chunk as an artifact.
                     continue
             elif type(artifact) is dict:
@@ -254,6 +254,10 @@ class ReplyReader:
 
 def _name_task(update: Json) -> None:
     update["taskId"] = first(update, "task_id", "id")
+
+
+def _has_parts(artifact: Json) -> bool:
+    return type(artifact.get("parts")) is list
 
 
 def _is_indexed(artifact: Json) -> bool:

@@ -74,7 +74,8 @@ def request_up(operation: s.AnyOperation, fields: Json, ids: Mapping[str, str], 
     if operation is s.CREATE_PUSH and "config" not in fields:
         # The proto makes the config the body, and Python's SDK sends the whole request.
         fields = {"config": fields, "configId": ids.get("configId")}
-    if resource := ROUTES[operation].resource:
+    resource = ROUTES[operation].resource
+    if resource:
         field, form = resource
         fields = fields | {field: form.format_map(ids)}
     _, old_request, _ = METHODS[operation]

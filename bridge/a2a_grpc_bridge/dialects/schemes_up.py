@@ -5,6 +5,7 @@ from typing import Any
 
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.dialects.salvage import camel_keys
+from a2a_grpc_bridge.dialects.spellings import first
 
 SCHEME_MEMBERS = {
     "apiKey": "apiKeySecurityScheme",
@@ -93,14 +94,10 @@ def _uncased(owner: Any, choice: str) -> Any:
     return owner
 
 
-def _first(fields: Json, *keys: str) -> Any:
-    return next((fields[key] for key in keys if key in fields), None)
-
-
 def _api_key(fields: Json) -> Json:
-    header = _first(fields, "headerName", "header")
-    name = header or _first(fields, "name", "keyName", "parameterName")
-    location = _first(fields, "location", "in", "in_")
+    header = first(fields, "headerName", "header")
+    name = header or first(fields, "name", "keyName", "parameterName")
+    location = first(fields, "location", "in", "in_")
     if type(location) is str and location.lower() in _LOCATIONS:
         location = location.lower()
     elif location is None and (header or (type(name) is str and _HEADER_NAME.fullmatch(name))):

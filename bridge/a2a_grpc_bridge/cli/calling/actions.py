@@ -25,7 +25,7 @@ from a2a_grpc_bridge.cli.calling.options import Options
 from a2a_grpc_bridge.cli.calling.output import Output
 from a2a_grpc_bridge.cli.calling.reaching import connected, locate
 from a2a_grpc_bridge.client.connect import RECONNECT_SECONDS, Client, Stream, card_problems, task_pages
-from a2a_grpc_bridge.client.requests import Sending, list_request
+from a2a_grpc_bridge.client.requests import SendOptions, list_request
 from a2a_grpc_bridge.client.results import Result
 from a2a_grpc_bridge.dialects.cards_up import card_up
 from a2a_grpc_bridge.remote.following.policy import may_pass, within
@@ -171,7 +171,7 @@ async def send(
         raise e.SetupError("--async does not wait, so it cannot be used with --stream or --save")
     if "" in (skill, task_id, context_id):  # Most likely a shell variable that was not set.
         raise e.SetupError("--skill, --task-id and --context-id cannot be empty")
-    sending = Sending(skill=skill or "", task_id=task_id or "", context_id=context_id or "")
+    sending = SendOptions(skill=skill or "", task_id=task_id or "", context_id=context_id or "")
     if metadata is not None:
         sending["metadata"] = _metadata(metadata)
     _make_folder(save)
