@@ -11,7 +11,7 @@ from functools import partial, wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from a2a_grpc.engine.turn import Turn, name_of
+from a2a_grpc.engine.turn import Turn, before_each_save, name_of, run_of
 
 MAX_THREADS = 256
 _EXHAUSTED = object()
@@ -44,11 +44,28 @@ def as_coroutine_function(function: Callable[..., Any]) -> Callable[..., Awaitab
 
 
 async def _write_chunks(turn: Turn, chunks: AsyncGenerator[object, Any]) -> None:
-    # The id is the turn's own, so a resumed run replaces what the last one wrote.
-    async with aclosing(chunks), turn.artifact(id=name_of(turn)) as out:
+    """A resumed run goes on from the last save, so the chunks before that stay, and it replaces the rest."""
+    run = run_of(turn)
+    id = name_of(turn)
+    note = f"chunks {id}"
+    count = int(run.notes.get(note, 0))
+
+    def note_count() -> None:
+        if count:
+            run.notes[note] = str(count)
+
+    if run.is_resumable:
+        before_each_save(turn, note_count)
+    earlier = run.fold.artifact(id)
+    parts = earlier.parts if earlier else ()
+    has_unsaved = len(parts) > count
+    async with aclosing(chunks), turn.artifact(id=id, append=not has_unsaved) as out:
+        if has_unsaved and count:
+            await out.write(*parts[:count])
         async for chunk in chunks:
             if chunk is not None:
                 await out.write(chunk)
+                count += 1
 
 
 async def _through_threads(chunks: Generator[object, Any, object]) -> AsyncGenerator[object, None]:

@@ -1,7 +1,7 @@
 """What an executor is given: one message to act on, and the means to answer."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from a2a_grpc import types as t
@@ -35,6 +35,7 @@ class Turn:
     """
 
     _delegator: Delegator | None = None
+    _before_save: tuple[Callable[[], None], ...] = ()
 
     def __init__(self, run: Run, request: t.SendMessageRequest, call: Call) -> None:
         self.request = request
@@ -102,8 +103,8 @@ class Turn:
 
         Events that come straight before it, with nothing else awaited between, are stored with it or not at all.
         """
-        if self._delegator:
-            self._delegator.children.note_save()
+        for action in self._before_save:
+            action()
         await self._run.save(value)
 
     async def load_context(self) -> Any:
@@ -188,7 +189,9 @@ class Turn:
         `client` is from `connect()`, and the options are those of its `send`. The trace and a cancel reach the child.
         A resumed turn that gives the same agent the same content joins the child that it had.
         """
-        self._delegator = self._delegator or Delegator(self._run, name_of(self), self.call.headers)
+        if self._delegator is None:
+            self._delegator = Delegator(self._run, name_of(self), self.call.headers)
+            before_each_save(self, self._delegator.children.note_save)
         return await self._delegator.delegate(client, content, options)
 
     async def require_input(self, *question: object, schema: object = None) -> "Ended":
@@ -252,6 +255,11 @@ class Turn:
 def run_of(turn: Turn) -> Run:
     """For the engine and our own adapters. It is a function so that it is no part of `Turn`'s public face."""
     return turn._run
+
+
+def before_each_save(turn: Turn, action: Callable[[], None]) -> None:
+    """For what notes how far it has come, so that the note shares the saved value's commit."""
+    turn._before_save += (action,)
 
 
 def name_of(turn: Turn) -> str:

@@ -97,6 +97,29 @@ async def test_a_resumed_generator_replaces_what_it_had_yielded(tmp_path):
         assert (await remote.subscribe(stream.current.task_id).result()).text == "ab"
 
 
+@pytest.mark.parametrize(("saves_after", "cut_after"), [("ab", "b"), ("a", "c"), ("abcd", "d"), ("d", "b")])
+async def test_a_resumed_generator_keeps_what_it_had_yielded_before_its_last_save(tmp_path, saves_after, cut_after):
+    cut = asyncio.Event()
+
+    @agent(resume=True)
+    async def speller(turn):
+        await turn.save(turn.saved or "abcd")
+        for letter in turn.saved.strip():
+            yield letter
+            if letter in saves_after:
+                await turn.save(turn.saved.partition(letter)[2] or " ")
+            if letter == cut_after and not turn.resumed:
+                cut.set()
+                await asyncio.Event().wait()
+
+    store = f"sqlite:{tmp_path}/tasks.sqlite"
+    async with running(speller, store=store) as server, connect(server.url) as remote:
+        started = await remote.start("go")
+        await cut.wait()
+    async with running(speller, store=store) as server, connect(server.url) as remote:
+        assert (await remote.subscribe(started.task_id).result()).text == "abcd"
+
+
 async def test_blocking_functions_run_side_by_side_and_their_results_are_the_artifacts():
     together = threading.Barrier(50)
 
