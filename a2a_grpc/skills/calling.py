@@ -14,6 +14,8 @@ def label_input(request: t.SendMessageRequest, card: t.AgentCard, skill_id: str)
     skill = skills[skill_id]
     part = _data_for(skill.input_schema, request.message)
     if part is None:
+        if request.message.parts and isinstance(skill.input_schema, dict) and skill.input_schema.get("required"):
+            raise InvalidParamsError.at("message.parts", f"the skill {skill_id!r} takes its input as a data part")
         part = request.message.parts.add()
         part.data.struct_value.SetInParent()
     part.media_type = skill.input_type

@@ -3,12 +3,13 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import is_dataclass
 from functools import reduce
 from operator import or_
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic_core import from_json, to_json
 
 from a2a_grpc import types as t
@@ -24,6 +25,7 @@ MAX_INPUT_AS_TEXT = MIB
 MAX_INPUT_OBJECTS = 100_000
 _LONGEST_WORD = 40
 _NO_INPUT = {"type": "object", "properties": {}}
+_INPUT_KINDS = (BaseModel, dict, list, str, int, float)
 # Results of these types are content as they stand, and no schema says more of them.
 _UNTYPED_RESULTS = (Any, object, NoneType, str, bytes, t.Part)
 
@@ -106,6 +108,8 @@ def _adapters(function: Callable[..., Any]) -> tuple[TypeAdapter[Any] | None, Ty
     by_position = all(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in parameters)
     if not (by_position and 1 <= len(parameters) <= 2):
         raise TypeError("it must take the turn and at most one input; put several values in a pydantic model")
+    if _is_input(parameters[0].annotation, function):
+        raise TypeError(f"its first parameter is given the turn, so write (turn, {parameters[0].name})")
     taken = None
     if len(parameters) == 2:
         given = parameters[1]
@@ -117,6 +121,16 @@ def _adapters(function: Callable[..., Any]) -> tuple[TypeAdapter[Any] | None, Ty
         return taken, None
     returned = _without_none(_resolved(signature.return_annotation, function))
     return taken, None if returned in _UNTYPED_RESULTS else TypeAdapter(returned)
+
+
+def _is_input(annotation: Any, function: Callable[..., Any]) -> bool:
+    """Whether the type is plainly not the turn's."""
+    try:
+        kind = _resolved(annotation, function)
+    except NameError:
+        return False
+    kind = get_origin(kind) or kind
+    return isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, _INPUT_KINDS))
 
 
 def _resolved(annotation: Any, function: Callable[..., Any]) -> Any:

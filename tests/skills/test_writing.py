@@ -250,9 +250,17 @@ async def test_a_strict_model_goes_to_a_skill_and_back_unchanged(travel_server, 
         assert (await remote.send(order, skill="book")).parse(Booking).order == order
 
 
+async def test_text_in_place_of_a_skills_input_is_refused_as_that(travel_server):
+    async with connect(travel_server.url) as remote:
+        with pytest.raises(e.InvalidParamsError, match="the skill 'book' takes its input as a data part"):
+            await remote.send('{"city": "Oslo"}', skill="book")
+
+
 async def untyped(turn, order): ...
 async def several(turn, city: str, seats: int): ...
 async def unknown(turn, order: "Nowhere"): ...  # noqa: F821
+async def turnless(order: Order): ...
+async def swapped(cities: list[str], turn): ...
 async def opaque(turn, lock: threading.Thread): ...
 
 
@@ -261,6 +269,8 @@ async def opaque(turn, lock: threading.Thread): ...
     [
         (untyped, "its parameter 'order' needs a type"),
         (several, "put several values in a pydantic model"),
+        (turnless, r"write \(turn, order\)"),
+        (swapped, r"write \(turn, cities\)"),
         (unknown, "'Nowhere' is not defined"),
         (opaque, "the skill 'opaque' cannot be typed: .*Thread"),
         ("book", "to name one, write id="),
