@@ -5,6 +5,7 @@ import operator
 import sqlite3
 import threading
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 import pytest
@@ -424,3 +425,22 @@ def test_a_graph_resumes_only_with_a_durable_checkpointer_and_is_named_as_well_a
     assert [adapt(chain(print, checkpointer=saver)).resume for saver in savers] == [False, False, True]
     assert adapt(chain(print, name="Helper"), "mine graph").card.name == "Helper"
     assert adapt(chain(print), "mine graph").card.name == "mine graph"
+
+
+@dataclass
+class Settings:
+    tone: str = "warm"
+
+
+class Login(BaseModel):
+    user: str
+
+
+@pytest.mark.parametrize(("schema", "seen"), [(Settings, "Settings(tone='warm')"), (Login, "None"), (None, "None")])
+async def test_the_runtime_context_has_its_defaults_if_every_field_has_one(schema, seen):
+    def tell(state, runtime):
+        return says(repr(runtime.context))
+
+    graph = StateGraph(MessagesState, context_schema=schema).add_node(tell).add_edge(START, "tell").compile()
+    async with local(graph) as agent:
+        assert artifact_text(await agent.send("go")) == seen

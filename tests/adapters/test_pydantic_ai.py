@@ -6,8 +6,10 @@ from datetime import date
 import pydantic_ai as ai
 import pytest
 from pydantic import BaseModel
+from pydantic_ai.models import Model
 from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, FunctionModel
 from pydantic_ai.models.test import TestModel as Automatic
+from pydantic_ai.models.wrapper import WrapperModel
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
@@ -183,3 +185,32 @@ def test_the_card_has_the_agents_name_and_description_and_never_its_instructions
     card = adapt(ai.Agent(Automatic(), instructions="a secret"), "trips agent").card
     assert card.name == "trips agent"
     assert "secret" not in str(card)
+
+
+class Whole(Model):
+    """A model of a user's own, with only what Pydantic AI requires of one."""
+
+    model_name = system = "whole"
+
+    async def request(self, *_):
+        return ai.ModelResponse([ai.TextPart("all at once")])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [FunctionModel(lambda *_: ai.ModelResponse([ai.TextPart("all at once")])), Whole(), WrapperModel(Whole())],
+    ids=["function", "own", "wrapped"],
+)
+async def test_a_model_that_cannot_stream_gives_its_text_whole(model):
+    async with local(ai.Agent(model)) as agent:
+        assert artifact_text(await agent.send("go")) == "all at once"
+
+
+async def test_a_model_that_can_only_stream_gives_its_output_as_data_alone():
+    async def stream(*_):
+        yield '{"city": "Oslo",'
+        yield ' "day": "2030-01-02"}'
+
+    async with local(ai.Agent(FunctionModel(stream_function=stream), output_type=ai.PromptedOutput(Trip))) as agent:
+        task = await agent.send("go")
+    assert (artifact_text(task), artifact_data(task)) == ("", [{"city": "Oslo", "day": "2030-01-02"}])

@@ -9,6 +9,9 @@ import pydantic_ai as ai
 from pydantic import BaseModel
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.messages import ModelMessagesTypeAdapter
+from pydantic_ai.models import Model
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.wrapper import WrapperModel
 
 from a2a_grpc import Agent, ArtifactWriter, Turn, agent
 from a2a_grpc import types as t
@@ -39,8 +42,9 @@ class _Pause(BaseModel):
 class _Text:
     """Each of the model's responses is an artifact."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, speaks: bool) -> None:
         self._turn = turn
+        self._speaks = speaks
         self._closing = AsyncExitStack()
         self._out: ArtifactWriter | None = None
         self._tokens: list[str] = []
@@ -59,6 +63,8 @@ class _Text:
                     await self._take_back()
 
     async def _write(self, token: str) -> None:
+        if not self._speaks:
+            return
         if self._out is None:
             self._out = await self._closing.enter_async_context(self._turn.artifact(id=self._rejected_id))
             self._tokens = []
@@ -139,6 +145,17 @@ def _results(pause: _Pause) -> ai.DeferredToolResults:
     return results
 
 
+def _streams(model: object, speaks: bool) -> bool:
+    """Text is streamed and data is not, unless the model can answer in only one of the two ways."""
+    if isinstance(model, WrapperModel):
+        return _streams(model.wrapped, speaks)
+    if isinstance(model, FunctionModel) and not (model.function and model.stream_function):
+        return model.function is None
+    if isinstance(model, Model) and type(model).request_stream is Model.request_stream:
+        return False
+    return speaks
+
+
 async def _run(served: AbstractAgent[Any, Any], speaks: bool, turn: Turn) -> None:
     pause = _Pause.model_validate(turn.saved or {})
     if pause.calls:
@@ -147,12 +164,12 @@ async def _run(served: AbstractAgent[Any, Any], speaks: bool, turn: Turn) -> Non
             return await _ask(turn, pause)
     earlier = ModelMessagesTypeAdapter.validate_json(await turn.load_context() or "[]")
     own = ModelMessagesTypeAdapter.validate_json(pause.messages)
-    text = _Text(turn)
+    text = _Text(turn, speaks)
     result = await served.run(
         None if pause.calls else _prompt(turn),
         message_history=earlier + own,
         deferred_tool_results=_results(pause) if pause.calls else None,
-        event_stream_handler=text.follow if speaks else None,
+        event_stream_handler=text.follow if _streams(served.model, speaks) else None,
         infer_name=False,
     )
     if isinstance(result.output, ai.DeferredToolRequests):

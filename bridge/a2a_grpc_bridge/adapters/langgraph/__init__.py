@@ -62,6 +62,14 @@ def _input_fields(graph: Graph) -> dict[str, Any]:
     return fields
 
 
+def _default_context(graph: Graph) -> Any:
+    """Templates keep their settings in a context whose fields all have defaults, and read it unchecked."""
+    try:
+        return graph.context_schema() if graph.context_schema else None
+    except (TypeError, ValueError):  # It needs values that only the graph's owner has.
+        return None
+
+
 def _may_be_at_breakpoint(graph: Graph, state: StateSnapshot) -> bool:
     before = graph.interrupt_before_nodes
     return any(before == "*" or node in before or graph.interrupt_after_nodes for node in state.next)
@@ -149,6 +157,7 @@ class _Run:
         events: Any = self._graph.astream(
             given,
             self._config | {"callbacks": [self._tokens]},
+            context=_default_context(self._graph),
             stream_mode=["messages", "values"],  # The first makes models stream, and wakes us at each token.
             output_keys=self._graph.output_channels,
             subgraphs=True,
