@@ -37,6 +37,8 @@ class Fleet:
 
     def _port(self, kind):
         server = self.servers[next(self._turns) % len(self.servers)]
+        if server.popen.poll() is not None:
+            raise ConnectionRefusedError  # Its port may be another program's by now.
         return int(getattr(server, kind).rpartition(":")[2])
 
     async def open(self, cutter):
@@ -95,7 +97,7 @@ class Load:
                 assert not began, "the client gave up a task that it was following"
                 await asyncio.sleep(0.1)
         task = (await stream.result()).task
-        assert state(task) == DONE, task.status
+        assert (state(task), task.context_id) == (DONE, context_id), (name, task.status)
         chunks = "".join(texts(task)).split()
         assert "".join(shown).split() == chunks
         check_written_in_turns(chunks, how, length)
