@@ -19,8 +19,8 @@ from a2a_grpc.errors import (
     TaskNotFoundError,
 )
 from a2a_grpc.guard import account_of
-from a2a_grpc.service import Call
-from a2a_grpc.store.base import Entry, Key, Origin, Webhook
+from a2a_grpc.service import ANONYMOUS, Call
+from a2a_grpc.store.base import NO_NAMES, Entry, Key, Origin, Webhook
 from a2a_grpc.task.events import stamp, status_event
 from a2a_grpc.task.states import check_answerable
 from a2a_grpc.values import digest, new_id
@@ -120,8 +120,8 @@ class Intake:
 
     def _create(self, log: TaskLog, send: Send) -> Run:
         agent = self._agent
-        name = agent.name_for(send.request.tenant)
-        self._runner.check_room(name, send.account, log.key[0], send.context_id)
+        origin = self._origin(send)
+        self._runner.check_room(origin.agent, send.account, log.key[0], send.context_id)
         message = send.request.message
         message.task_id = log.key[1]
         message.context_id = send.context_id or new_id()
@@ -130,9 +130,10 @@ class Intake:
         if send.webhook:
             log.register(send.webhook)
         log.begin(task, data)
-        log.origin = _origin(name, send)
-        self._keep_beginning(log, send)
-        run = Run(self._reader, log, send.account, name, may_reply=not send.is_named)
+        log.origin = origin
+        if agent.resume:
+            log.keep(Entry.REQUEST, write_beginning(send.request, send.call, log.fold))
+        run = Run(self._reader, log, send.account, origin.agent, may_reply=not send.is_named)
         turn = Turn(run, send.request, send.call)
         self._runner.start(turn, agent.run, contested=send.is_named, lazy=agent.lazy_task, weight=send.weight)
         return run
@@ -143,8 +144,8 @@ class Intake:
         check_answerable(task, message)
         self._agent.admit_answer(send.call, message, task)
         check_size(log, message.ByteSize(), self._reader.max_task_size)
-        name = self._agent.name_for(send.request.tenant)
-        self._runner.check_room(name, send.account, log.key[0], task.context_id)
+        origin = self._origin(send)
+        self._runner.check_room(origin.agent, send.account, log.key[0], task.context_id)
         message.context_id = task.context_id
         log.register(send.webhook)
         event = t.StreamResponse()
@@ -154,24 +155,23 @@ class Intake:
         if send.idempotency_key:
             log.notes[send.idempotency_key] = ""
         log.notes.pop(TRIES, None)
-        log.origin = log.origin or _origin(name, send)
-        self._keep_beginning(log, send)
-        run = Run(self._reader, log, send.account, name)
+        log.origin = log.origin or origin
+        if self._agent.resume:
+            log.keep(Entry.REQUEST, write_beginning(send.request, send.call, log.fold))
+        else:
+            log.drop(Entry.REQUEST)  # An earlier version of the agent may have left one.
+        run = Run(self._reader, log, send.account, origin.agent)
         turn = Turn(run, send.request, send.call)
         self._runner.start(turn, self._agent.run, contested=True, weight=send.weight)
         return run
 
-    def _keep_beginning(self, log: TaskLog, send: Send) -> None:
-        if self._agent.resume:
-            log.keep(Entry.REQUEST, write_beginning(send.request, send.call, log.fold))
-        elif log.notes:
-            log.drop(Entry.REQUEST)  # An earlier version of the agent may have left one.
-
-
-def _origin(agent: str, send: Send) -> Origin:
-    caller = send.call.caller
-    scopes = " ".join(sorted(caller.scopes)) if caller.scopes else ""
-    return Origin(agent, send.request.tenant, caller.name, caller.scheme, scopes)
+    def _origin(self, send: Send) -> Origin:
+        caller = send.call.caller
+        tenant = send.request.tenant
+        if caller is ANONYMOUS and not tenant:
+            return NO_NAMES
+        scopes = " ".join(sorted(caller.scopes))
+        return Origin(self._agent.name_for(tenant), tenant, caller.name, caller.scheme, scopes)
 
 
 def _length(size: int) -> bytes:

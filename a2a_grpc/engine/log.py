@@ -25,7 +25,8 @@ class Logs:
     def __init__(self, store: Store, on_ending: Callable[[Outcome], None] | None) -> None:
         self.store = store
         self.on_ending = on_ending
-        self.note_news: Callable[[Key], None] = lambda key: None
+        self.on_news: Callable[[Key], None] | None = None
+        """Is told of each task that stops here, and of each that another process changes."""
         self._webhook_owed: Callable[[], None] = lambda: None
         self._stranded = False
         """A write has failed, so the store may hold running tasks of ours that nothing runs."""
@@ -36,10 +37,6 @@ class Logs:
 
     def on_webhook_owed(self, tell: Callable[[], None]) -> None:
         self._webhook_owed = tell
-
-    def on_news(self, tell: Callable[[Key], None]) -> None:
-        """Tells of each task that stops here, and of each that another process changes."""
-        self.note_news = tell
 
     def note_webhook_owed(self) -> None:
         self._webhook_owed()
@@ -122,7 +119,8 @@ class Logs:
         log = self._live.get(key)
         if log:
             log.close(TaskNotFoundError.of(key[1]))
-        self.note_news(key)
+        if self.on_news:
+            self.on_news(key)
         return existed
 
     def stop_unstored(self, owner: str) -> None:
@@ -182,7 +180,8 @@ class Logs:
                 log.events[:0] = record.events[:missing]
 
     def _changed(self, key: Key) -> None:
-        self.note_news(key)
+        if self.on_news:
+            self.on_news(key)
         owner, id = key
         if not id:
             self.stop_unstored(owner)

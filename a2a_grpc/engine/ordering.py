@@ -27,7 +27,7 @@ class Ordering:
         self._turns: Counter[tuple[str, str]] = Counter()
         """Those of this process, by owner and context."""
         self._watchers: dict[Key, set[asyncio.Event]] = {}
-        logs.on_news(self._wake)
+        logs.on_news = self._wake
 
     def is_busy(self, owner: str, context_id: str) -> bool:
         """Whether a new turn would have to wait for one of this process."""

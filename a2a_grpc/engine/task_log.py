@@ -12,7 +12,7 @@ from a2a_grpc import types as t
 from a2a_grpc.engine.feed import Feed
 from a2a_grpc.engine.snapshots import Base, is_snapshot_due
 from a2a_grpc.errors import InternalError, TaskNotFoundError
-from a2a_grpc.store.base import Conflict, Entry, Key, Origin, Private, Record, Webhook, Write
+from a2a_grpc.store.base import NO_NAMES, Conflict, Entry, Key, Origin, Private, Record, Webhook, Write
 from a2a_grpc.task.failures import Failure, failure_event
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.outcome import Outcome
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("a2a_grpc")
 _NO_SNAPSHOT = Base()
-_NO_ORIGIN = Origin("", "", "", "", "")
 ENTRY_NOTES = {Entry.REQUEST: "has_request", Entry.VALUE: "has_value"}
 """A task's notes say which entries it has, so that no other task is asked for them."""
 TENANT_NOTE = "tenant"
@@ -252,22 +251,19 @@ class TaskLog(Feed):
 
     def _report(self, ending: State) -> None:
         logs = self._logs
-        logs.note_news(self.key)
+        if logs.on_news:
+            logs.on_news(self.key)
         if logs.on_ending:
-            origin = self.origin or _NO_ORIGIN
-            outcome = Outcome(
-                state=ending,
-                seconds=time.monotonic() - self._began if self._began else None,
-                task_id=self.key[1],
-                context_id=self.fold.context_id,
-                failure=self._failure if ending in FINISHED else "",
-                agent=origin.agent,
-                caller=origin.caller_name,
-                scheme=origin.caller_scheme,
-                peer=self._peer if self._began else "",
+            agent, _, caller, scheme, _ = self.origin or NO_NAMES
+            seconds = time.monotonic() - self._began if self._began else None
+            failure = self._failure if ending in FINISHED else ""
+            context_id = self.fold.context_id
+            # By position, as keywords would double the cost of this for every turn.
+            logs.on_ending(
+                Outcome(ending, seconds, self.key[1], context_id, failure, agent, caller, scheme, self._peer)
             )
-            logs.on_ending(outcome)
         self._began = None
+        self._peer = ""
 
     def close(self, error: Exception) -> None:
         super().close(error.with_traceback(None))  # Its frames would keep a request in memory.
@@ -327,4 +323,5 @@ class TaskLog(Feed):
         self.sent = record.version
         self._leased = False
         self._began = None
+        self._peer = ""
         self.show(record.version)

@@ -37,6 +37,10 @@ class Origin(NamedTuple):
     """Sorted, and joined by spaces."""
 
 
+NO_NAMES = Origin("", "", "", "", "")
+"""An anonymous caller's task on a lone agent."""
+
+
 class Entry(IntEnum):
     """What a task keeps beside its log, out of callers' sight. Stores hold these numbers."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from a2a_grpc.task.states import State
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Outcome:
     state: State
     """In which the turn left its task."""

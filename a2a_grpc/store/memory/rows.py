@@ -49,11 +49,9 @@ class Holdings:
         return self.unfinished_size + _TASK_OVERHEAD * (len(self.rows) - len(self.finished))
 
 
-@dataclass(slots=True)
-class Context:
-    """One owner's context, with the records of its plain replies. It lasts as long as any of its rows."""
+class Context(dict[Key, Row]):
+    """The rows of one owner's context, with the records of its plain replies. Most contexts have nothing else."""
 
-    rows: dict[Key, Row] = field(default_factory=dict)
     value: bytes = b""
     payer: Row | None = None
     """The task whose size includes the value."""
@@ -72,10 +70,10 @@ class Context:
 
     def standing(self, key: Key) -> Standing:
         if self.running is None:
-            running = [other for other, row in self.rows.items() if row.state in RUNNING]
-            self.running = dict.fromkeys(sorted(running, key=lambda other: self.rows[other].updated))
+            running = [other for other, row in self.items() if row.state in RUNNING]
+            self.running = dict.fromkeys(sorted(running, key=lambda other: self[other].updated))
         holder = self.holder[1] if self.holder and self.holder in self.running else None
-        return Standing(self.rows[key].updated, self.version, holder, _ahead_of(key, self.running))
+        return Standing(self[key].updated, self.version, holder, _ahead_of(key, self.running))
 
 
 def _ahead_of(key: Key, queue: dict[Key, None]) -> str | None:

@@ -94,7 +94,7 @@ class MemoryStore(MemoryWebhooks):
         row = Row(owner, context, write.context_id, write.origin)
         self._rows[key] = row
         owner.rows[key] = row
-        context.rows[key] = row
+        context[key] = row
         return row
 
     def _grow(self, row: Row, growth: int) -> None:
@@ -111,7 +111,8 @@ class MemoryStore(MemoryWebhooks):
         growth = 0
         row.updated = write.updated
         row.version += len(write.events)
-        row.context.note_state(key, write.state)
+        if row.context.running is not None:
+            row.context.note_state(key, write.state)
         if write.notes is not None:
             growth += len(write.notes) - len(row.notes)
             row.notes = write.notes
@@ -185,13 +186,13 @@ class MemoryStore(MemoryWebhooks):
             holdings.finished.pop(key, None)
         if not owner.rows:
             del self._owners[key[0]]
-        del context.rows[key]
+        del context[key]
         context.note_state(key, state=0)
-        if not context.rows:
+        if not context:
             context.payer = None  # They refer to each other, and would wait for the collector.
             del self._contexts[without_replies(key[0]), row.context_id]
         elif context.payer is row:
-            self._charge(context, next(reversed(context.rows.values())))
+            self._charge(context, next(reversed(context.values())))
         self._remove_all(key)
 
     async def load(self, key: Key, after: int | None = None) -> Record | None:
@@ -222,7 +223,7 @@ class MemoryStore(MemoryWebhooks):
 
     async def find(self, query: Query) -> tuple[list[tuple[int, str]], int]:
         if query.context_id:
-            rows = self._contexts.get((without_replies(query.owner), query.context_id), Context()).rows
+            rows: dict[Key, Row] = self._contexts.get((without_replies(query.owner), query.context_id), Context())
         else:
             rows = self._owners.get(query.owner, Holdings()).rows
         matches = [
