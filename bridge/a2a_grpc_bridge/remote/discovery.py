@@ -105,7 +105,7 @@ class Discovery:
         prober = Prober(self._link, self._target.dialect, read.document, call)
         choice = await choose(sites, prober, call, problems)
         last = self._last
-        if last and _is_unchanged(last, read.card, choice):
+        if last and (_is_unchanged(last, read.card, choice) or _was_missed(last, read.card, choice, prober)):
             found = Found(read.card, last.client, last.probed, self._link, problems, read.document)
         else:
             found = Found(read.card, self._client(choice, read.card), choice.best, self._link, problems, read.document)
@@ -169,6 +169,15 @@ def _is_unchanged(last: Found, card: t.AgentCard, choice: Choice) -> bool:
     # A look that shows less, as it does without credentials, is no sign of a change.
     shows_more = last.probed.standing is Standing.TURNED_AWAY and choice.best.standing is not Standing.TURNED_AWAY
     return last.client.form in choice.forms and (last.confirmed or not shows_more)
+
+
+def _was_missed(last: Found, card: t.AgentCard, choice: Choice, prober: Prober) -> bool:
+    """A probe that a restart cuts off must not move us to a guessed path or an older dialect, away from our tasks."""
+    site = last.probed.site
+    if site not in prober.interrupted or last.client.outdated or last.card != card:
+        return False
+    is_another_interface = choice.best.site.listed and choice.best.site != site
+    return last.probed.standing is Standing.CONFIRMED and not is_another_interface
 
 
 def _verdict(probed: Probed) -> tuple[object, ...]:

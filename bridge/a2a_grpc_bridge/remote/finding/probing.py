@@ -50,6 +50,8 @@ class Prober:
         self._forced = forced
         self._document = document
         self._call = call
+        self.interrupted: set[Site] = set()
+        """Where a probe got no answer, so that what the others showed is not the whole story."""
 
     def unprobed(self, site: Site) -> list[Form]:
         endpoints = site.binding.endpoints(site.url, site.claimed)
@@ -87,7 +89,7 @@ class Prober:
         answers: dict[object, Answer] = {}
         for form in forms:
             if form.route(s.GET) not in answers:
-                answer = answers[form.route(s.GET)] = await ask(form, s.GET, self._call)
+                answer = answers[form.route(s.GET)] = await self._read(site, form)
                 if answer.shows in (Shows.KNOWN, Shows.TURNED_AWAY):
                     break
         shown = [answer.shows for answer in answers.values()]
@@ -104,6 +106,16 @@ class Prober:
             probed.forms += [form for form in forms if form not in alike]
             return probed
         return self._unconfirmed(site, forms, list(answers.values()))
+
+    async def _read(self, site: Site, form: Form) -> Answer:
+        try:
+            answer = await ask(form, s.GET, self._call)
+        except (e.UnavailableError, e.DeadlineExceededError):
+            self.interrupted.add(site)
+            raise
+        if isinstance(answer.error, e.UnavailableError):
+            self.interrupted.add(site)
+        return answer
 
     def _unconfirmed(self, site: Site, forms: list[Form], answers: list[Answer]) -> Probed:
         first = answers[0]
