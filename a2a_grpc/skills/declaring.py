@@ -117,7 +117,8 @@ def _field_names(properties: list[Property]) -> dict[str, str]:
         wish = wishes[each.name]
         while each.name not in names:
             name = scope.take(wish, f"{wish}_field", also=also, separator="_")
-            if name == each.name or name not in wishes:
+            # An optional field is also a oneof, with `_` before its name. Think of `id` beside `_id`.
+            if (name == each.name or name not in wishes) and f"_{name}" not in wishes:
                 names[each.name] = name
     return names
 

@@ -143,6 +143,11 @@ def test_a_model_has_one_message_with_its_name_wherever_it_is_used():
     assert [field.name for field in contract.messages["Leg"].fields] == ["day", "then"]
 
 
+@pytest.mark.parametrize("value", [{"_id": "a"}, {"_id": "a", "id": "b", "Id": "c", "id_field": "d", "_id_field": "e"}])
+def test_a_property_may_have_the_name_that_protobuf_gives_anothers_presence(value):
+    assert Stubs(record(**dict.fromkeys(value, "string"))).round_trip(value) == value
+
+
 def test_the_sample_fits_its_schema():
     stubs = Stubs(Order.model_json_schema())
     value = stubs.read(sample(stubs.contract, stubs.method).SerializeToString())
