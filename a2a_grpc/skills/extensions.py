@@ -228,12 +228,18 @@ def selections(parts: Iterable[t.Part], skills: Sequence[TypedSkill]) -> list[tu
     """Each part that is in a skill's input type: its index, and the skill."""
     found = []
     for index, part in enumerate(parts):
-        media_type = part.media_type
+        media_type = part.media_type or _older_label(part)
         if media_type:
             fitting = [skill for skill in skills if matches(media_type, skill.input_type)]
             if fitting:  # The one that names most parameters is meant.
                 found.append((index, max(fitting, key=lambda skill: skill.input_type.count(";"))))
     return found
+
+
+def _older_label(part: t.Part) -> str:
+    """Before 1.0 a data part had no media type, so people put one in its metadata."""
+    fields = part.metadata.fields
+    return next((fields[key].string_value for key in ("mimeType", "mediaType") if key in fields), "")
 
 
 def input_part(skill: TypedSkill, value: Any) -> t.Part:

@@ -90,6 +90,14 @@ async def test_the_agent_gets_the_input_once_in_a_form_that_it_takes(card, store
         assert received == [parts, parts]
 
 
+@pytest.mark.parametrize("key", ["mimeType", "mediaType"])
+async def test_a_part_that_has_its_media_type_in_its_metadata_is_checked(card, key):
+    part = t.Part(data={"struct_value": {}}, metadata={key: ORDER_TYPE})
+    async with old_agent("*/*") as upstream, running(upstream.url, card=card) as bridge, client(bridge, "0.3") as calls:
+        with pytest.raises(e.InvalidParamsError, match="city: is required"):
+            await calls.send(part)
+
+
 async def test_an_agent_that_is_said_to_read_json_gets_no_text(card):
     card.write_text(json.dumps(json.loads(CARD) | {"defaultInputModes": ["text/plain", "application/json"]}))
     async with old_agent("*/*") as upstream, running(upstream.url, card=card) as bridge, reflected(bridge) as caller:
