@@ -115,6 +115,20 @@ async def test_a_turn_past_the_limit_waits_in_the_agents_own_queue(store):
         assert RELEASED in texts(await queued)
 
 
+@either_generation
+async def test_without_a_store_a_refused_message_to_a_running_task_does_not_free_its_place(dialect):
+    async with bridged({"max_turns": 1}, dialect) as (held, _, calls):
+        task = await calls.start("hold a", tenant="own")
+        await held.holds("a")
+        for hurry in (calls.send, lambda *parts, **options: collect(calls.stream(*parts, **options))):
+            with pytest.raises(e.UnsupportedOperationError):
+                await hurry("hurry", task=task, tenant="own")
+            with pytest.raises(e.ResourceExhaustedError, match="max_turns"):
+                await calls.send("hello", tenant="own")
+        held.release("a")
+        await eventually(lambda: served(calls, "own"))
+
+
 async def test_without_a_store_a_queued_send_that_is_abandoned_gives_up_its_place():
     async with bridged({"max_turns": 1, "max_queued_turns": 1}) as (held, _, calls):
         await calls.start("hold a", tenant="own")

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -21,8 +21,15 @@ _Key = tuple[str, str]
 class _Turn:
     place: Place | None
     """None once it has been given back."""
+    call: s.Call
+    """The latest send that the agent took. Its credentials can follow the task."""
     task_id: str = ""
     """Set while the task is known to be running."""
+
+
+class _Followed(NamedTuple):
+    turn: _Turn
+    following: asyncio.Task[None]
 
 
 def _state_in(event: t.StreamResponse) -> State:
@@ -36,7 +43,7 @@ class OwnTurns(s.Dispatcher):
         self.service = service
         self._limits = limits
         self._slots = Slots(limits)
-        self._followed: dict[_Key, tuple[_Turn, asyncio.Task[None]]] = {}
+        self._followed: dict[_Key, _Followed] = {}
 
     def set_limits(self, limits: Limits) -> None:
         self._limits = limits
@@ -44,7 +51,7 @@ class OwnTurns(s.Dispatcher):
 
     def stop_following(self) -> None:
         for key in list(self._followed):
-            self._unfollow(key)
+            self._release(self._unfollow(key))
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         if operation is s.SEND:
@@ -59,7 +66,9 @@ class OwnTurns(s.Dispatcher):
 
     async def _begin(self, request: t.SendMessageRequest, call: s.Call) -> _Turn:
         account = account_of(call)
-        self._unfollow((account, request.message.task_id))  # An answer shows that the last turn is over.
+        answered = account, request.message.task_id
+        if answered in self._followed:  # It takes over the place, since only the agent knows if that turn is over.
+            return self._unfollow(answered)
         self._slots.check_room(account)
         place = self._slots.enter(account)
         if place.called:
@@ -68,7 +77,7 @@ class OwnTurns(s.Dispatcher):
             except asyncio.CancelledError:
                 self._slots.leave(place)
                 raise
-        return _Turn(place)
+        return _Turn(place, call)
 
     def _release(self, turn: _Turn) -> None:
         if turn.place:
@@ -79,11 +88,11 @@ class OwnTurns(s.Dispatcher):
         turn = await self._begin(request, call)
         try:
             response = await self.service.send_message(request, call)
-            if response.task.status.state in RUNNING:
-                turn.task_id = response.task.id
+            turn.call = call
+            turn.task_id = response.task.id if response.task.status.state in RUNNING else ""
             return response
         finally:
-            self._after_send(turn, call)
+            self._after_send(turn)
 
     async def _stream(self, request: t.SendMessageRequest, call: s.Call) -> s.Stream:
         turn = await self._begin(request, call)
@@ -93,21 +102,22 @@ class OwnTurns(s.Dispatcher):
                     if _state_in(event) in STOPPED or event.HasField("message"):
                         self._release(turn)  # Before its caller hears of it, and sends the next.
                     elif event.HasField("task"):
+                        turn.call = call
                         turn.task_id = event.task.id
                     yield event
         finally:
-            self._after_send(turn, call)
+            self._after_send(turn)
 
-    def _after_send(self, turn: _Turn, call: s.Call) -> None:
-        key = account_of(call), turn.task_id
+    def _after_send(self, turn: _Turn) -> None:
+        key = account_of(turn.call), turn.task_id
         if turn.place and turn.task_id and key not in self._followed:
-            self._followed[key] = turn, asyncio.create_task(self._follow(key, call))
+            self._followed[key] = _Followed(turn, asyncio.create_task(self._follow(key, turn)))
         else:
             self._release(turn)
 
-    async def _follow(self, key: _Key, call: s.Call) -> None:
-        request = t.SubscribeToTaskRequest(id=key[1])
-        lasting = replace(call, deadline=None, new_task_id="")
+    async def _follow(self, key: _Key, turn: _Turn) -> None:
+        request = t.SubscribeToTaskRequest(id=turn.task_id)
+        lasting = replace(turn.call, deadline=None, new_task_id="")
         try:
             with suppress(A2AError, TimeoutError):
                 events = self.service.subscribe_to_task(request, lasting)
@@ -116,17 +126,18 @@ class OwnTurns(s.Dispatcher):
                         if _state_in(event) in STOPPED:
                             break
         finally:
-            if key in self._followed and self._followed[key][1] is asyncio.current_task():
-                self._release(self._followed.pop(key)[0])
+            if key in self._followed and self._followed[key].following is asyncio.current_task():
+                del self._followed[key]
+                self._release(turn)
 
-    def _unfollow(self, key: _Key) -> None:
-        if key in self._followed:
-            turn, following = self._followed.pop(key)
-            following.cancel()
-            self._release(turn)
+    def _unfollow(self, key: _Key) -> _Turn:
+        followed = self._followed.pop(key)
+        followed.following.cancel()
+        return followed.turn
 
     async def _read(self, operation: s.AnyOperation, request: Any, call: s.Call) -> t.Task:
         task: t.Task = await operation.on(self.service, request, call)
-        if task.status.state in STOPPED:
-            self._unfollow((account_of(call), task.id))
+        key = account_of(call), task.id
+        if task.status.state in STOPPED and key in self._followed:
+            self._release(self._unfollow(key))
         return task
