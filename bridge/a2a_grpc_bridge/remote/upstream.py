@@ -78,6 +78,9 @@ class Upstream(s.Dispatcher):
         self.errands.recall = earlier.errands.recall
         self.errands.unseen = earlier.errands.unseen
         self._discovery.contexts = earlier._discovery.contexts
+        if earlier.found and earlier.given_card == self.given_card:
+            # The card says which headers are credentials, and so whose a task is, even while the agent is down.
+            self.headers.learn(earlier.found.card)
 
     def forget_tasks(self) -> None:
         """Takes what it remembers off the bridge's shelf, when no other will go on with it."""
