@@ -16,6 +16,7 @@ from a2a_grpc.service import Call
 from a2a_grpc.values import digest
 from a2a_grpc_bridge.remote.blame import Refused
 from a2a_grpc_bridge.remote.http import NotSentError
+from a2a_grpc_bridge.remote.masking import mask_error, secrets_in
 
 Credentials = Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 """Returns the headers for one call, on any transport."""
@@ -145,6 +146,9 @@ class HeaderRules:
         lowered = {name.lower(): value for name, value in headers.items()}
         self._supplied = list(lowered)
         return lowered
+
+    def mask_own(self, error: e.A2AError, sent: Mapping[str, str]) -> None:
+        mask_error(error, secrets_in(header for header in sent.items() if header[0] in self._supplied))
 
     def are_own_refused(self, error: e.A2AError | None, call: Call) -> bool:
         if not (self._supplied and isinstance(error, e.UnauthenticatedError)):

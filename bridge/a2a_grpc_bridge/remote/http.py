@@ -1,7 +1,6 @@
 """HTTP toward an agent: replies within a limit, redirects kept to one origin, and failures as typed errors."""
 
 import asyncio
-import re
 import ssl
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from a2a_grpc.weight import ITEM_BYTES
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.errors_up import read_refusal
 from a2a_grpc_bridge.remote.bodies import Body, PiecedBody
+from a2a_grpc_bridge.remote.masking import mask_error, masked_body, secrets_in
 from a2a_grpc_bridge.remote.streams import StreamReader
 from a2a_grpc_bridge.remote.tracebacks import without_frames
 from a2a_grpc_bridge.remote.urls import exact_url
@@ -46,8 +46,6 @@ _FLOOD_SIZE = 32 * 1024
 # A reply's text, the parser's copy of it, and the values made of that.
 _COPIES = 3
 _FAILURES = (aiohttp.ClientError, OSError, ValueError)
-SECRET_NAME = re.compile("auth|key|token|secret|pass|cookie|sig|code|credential", re.IGNORECASE)
-_SHORTEST_SECRET = 8
 
 
 class NotSentError(e.UnavailableError):
@@ -138,7 +136,12 @@ class HttpPeer:
             return NotSentError(f"the agent cannot be reached: the proxy answered HTTP {response.status}")
         data = bytes(await _body(response, min(self._limit, MAX_ERROR_SIZE), passage_of(call)) or b"")
         check_body(data, self._room)
-        return read_refusal(response.status, response.headers, _without_secrets(data, response.request_info))
+        sent = response.request_info
+        secrets = secrets_in([*sent.headers.items(), *sent.url.query.items()])
+        # The body comes first, since a quotation that is cut short could end in the middle of a secret.
+        error = read_refusal(response.status, response.headers, masked_body(data, secrets))
+        mask_error(error, secrets)
+        return error
 
     async def fetch(self, verb: str, url: URL, headers: Mapping[str, str], body: Body | None, call: Call) -> Any:
         try:
@@ -234,15 +237,6 @@ async def _body(response: aiohttp.ClientResponse, limit: int, passage: Passage) 
         if len(data) >= SMALL:
             weight = max(weight + _weight_of(chunk), _COPIES * len(data))
             await passage.make_room(weight)
-    return data
-
-
-def _without_secrets(data: bytes, request: aiohttp.RequestInfo) -> bytes:
-    """A refusal may quote the credentials that it was sent, and those may be ours and not the caller's."""
-    for name, value in (*request.headers.items(), *request.url.query.items()):
-        secret = value.rpartition(" ")[2]
-        if SECRET_NAME.search(name) and len(secret) >= _SHORTEST_SECRET:
-            data = data.replace(secret.encode(errors="replace"), b"***")
     return data
 
 

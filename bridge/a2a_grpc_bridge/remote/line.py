@@ -9,6 +9,7 @@ from a2a_grpc import service as s
 from a2a_grpc.budget import Budget
 from a2a_grpc.guard import account_of
 from a2a_grpc.transport.onward import Onward, Passage, Reader
+from a2a_grpc_bridge.remote.bindings.json_wire import follows_events
 from a2a_grpc_bridge.remote.capabilities import missing
 from a2a_grpc_bridge.remote.credentials import HeaderRules, OwnRefusedError
 from a2a_grpc_bridge.remote.discovery import Found
@@ -106,7 +107,8 @@ class Line(s.Dispatcher):
                 response = await operation.on(found.client, request, passed)
                 break
             except e.A2AError as error:
-                if not await self._may_try_again(without_frames(error), call, passed, is_first):
+                self._headers.mask_own(without_frames(error), passed.headers)
+                if not await self._may_try_again(error, call, passed, is_first):
                     raise self._explain(operation, error) from None
             finally:
                 passed.passage.close()
@@ -129,8 +131,8 @@ class Line(s.Dispatcher):
                         yield event
                 return
             except e.A2AError as error:
-                without_frames(error)
-                if has_begun:
+                self._headers.mask_own(without_frames(error), passed.headers)
+                if has_begun or follows_events(error):
                     raise self._explain_break(operation, error, call, passed) from None
                 if not await self._may_try_again(error, call, passed, is_first):
                     raise self._explain(operation, error) from None
@@ -145,4 +147,6 @@ class Line(s.Dispatcher):
             is_renewed = self._headers.renew(passed.headers)
             if is_renewed or self._headers.stands_between:
                 return e.showing(e.Symptom.CUT, e.UnavailableError("the agent ended the stream for its credentials"))
+        if isinstance(error, e.MethodNotFoundError):  # It has the method, so this is about a call of its own.
+            return error
         return self._explain(operation, error)

@@ -11,7 +11,7 @@ from a2a_grpc import types as t
 from a2a_grpc.errors import ContentTypeNotSupportedError
 from a2a_grpc.skills.extensions import TypedSkill, matches, selections, typed_skills
 from a2a_grpc.values import read_value
-from a2a_grpc_bridge.remote.bindings.json_wire import BEGUN
+from a2a_grpc_bridge.remote.bindings.json_wire import follows_events
 from a2a_grpc_bridge.remote.forms.client import FormClient
 
 _JSON = "application/json"
@@ -86,7 +86,7 @@ class PlainInputClient(FormClient):
 
 
 def _if_nothing_ran(error: ContentTypeNotSupportedError) -> ContentTypeNotSupportedError:
-    if BEGUN in getattr(error, "__notes__", ()):
+    if follows_events(error):
         raise error
     return error
 

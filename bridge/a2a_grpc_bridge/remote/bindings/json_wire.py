@@ -18,8 +18,7 @@ from a2a_grpc_bridge.remote.bodies import Body, Lightened, has_large_file
 from a2a_grpc_bridge.remote.habits import Noticed
 from a2a_grpc_bridge.remote.http import HttpPeer
 
-BEGUN = "the agent had begun its stream"
-"""The note on an error that came after events which were skipped, so that the request may have run."""
+_BEGUN = "the agent had begun its stream"
 NAMES_A_TASK = re.compile(r"\btask\b|task_?not_?found", re.IGNORECASE)
 _METHOD_IN_PATH = re.compile(r"/(?:message|tasks)([:/]|%3A)(?:send|stream|sendSubscribe)/?$", re.IGNORECASE)
 # What a status means when no code comes with it, and the operations for which it does.
@@ -95,7 +94,7 @@ class JsonWire(Wire):
                     yield event
         except e.A2AError as error:
             if skipped:
-                error.add_note(BEGUN)
+                error.add_note(_BEGUN)
             raise _by_status(error, operation) from None
         if skipped and not understood:
             raise e.InvalidAgentResponseError("the agent sent nothing that is a task, a message or an update")
@@ -113,6 +112,11 @@ class JsonWire(Wire):
         if type(reply.get("code")) is int and reply["code"] < 0:
             raise read_error(reply, 200, self._codes)
         return reply
+
+
+def follows_events(error: e.A2AError) -> bool:
+    """Whether it came after events that were skipped. Then the request may have run, and must not be sent again."""
+    return _BEGUN in getattr(error, "__notes__", ())
 
 
 def bare_status(error: e.A2AError) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc_bridge.dialects.spellings import Spelling
-from a2a_grpc_bridge.remote.bindings.json_wire import BEGUN, NAMES_A_TASK, bare_status
+from a2a_grpc_bridge.remote.bindings.json_wire import NAMES_A_TASK, bare_status, follows_events
 from a2a_grpc_bridge.remote.forms.form import Form
 
 _WORDS_READ = 2000
@@ -64,7 +64,7 @@ def _texts_in(data: Any) -> Iterator[str]:
 def judge(error: e.A2AError, form: Form, operation: s.AnyOperation) -> Refusal:
     status = bare_status(error)
     message = error.message[:_WORDS_READ]
-    if BEGUN in getattr(error, "__notes__", ()):
+    if follows_events(error):
         return Refusal.OTHER
     if isinstance(error, e.TaskNotFoundError):
         # Google's front ends answer NOT_FOUND for any URL that they do not know.

@@ -8,6 +8,7 @@ from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.task.states import RUNNING, WAITING, check_answerable, check_context
 from a2a_grpc.values import new_id
+from a2a_grpc_bridge.remote.bindings.json_wire import follows_events
 from a2a_grpc_bridge.remote.following.follower import Follower
 from a2a_grpc_bridge.remote.following.policy import Policy
 from a2a_grpc_bridge.remote.repairs.errand import Errand
@@ -21,6 +22,8 @@ SESSION_PREFIX = "context-"
 
 def _shows_no_streaming(error: e.A2AError) -> bool:
     """Only a refusal that shows that nothing ran allows another way of sending."""
+    if follows_events(error):
+        return False
     unsupported = isinstance(error, e.UnsupportedOperationError) and "stream" in error.message.lower()
     return unsupported or isinstance(error, e.MethodNotFoundError)
 
