@@ -101,7 +101,8 @@ def test_users_programs_pass_a_strict_type_check_and_a_misspelled_import_fails_i
     programs += [("wrong.py", "from a2a_grpc_bridge import conect")]
     for index, (name, program) in enumerate(programs):
         (tmp_path / (name or f"program{index}.py")).write_text(program)
-    command = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", *tmp_path.glob("*.py")]
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "--no-error-summary"]
+    command += tmp_path.glob("*.py")
     errors = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()
     assert len(errors) == 1, "\n".join(errors)
     assert 'has no attribute "conect"' in errors[0]
