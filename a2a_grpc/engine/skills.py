@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.plain import as_coroutine_function
-from a2a_grpc.engine.turn import Turn, run_of
+from a2a_grpc.engine.turn import Turn, content_in, run_of
 from a2a_grpc.errors import InvalidParamsError
 from a2a_grpc.guard import require_scopes
 from a2a_grpc.service import Call
@@ -66,7 +66,8 @@ class Skills:
         arguments = skill.arguments(first.parts[index], index)
 
         async def executor(turn: Turn) -> object:
-            return skill.output(await self._functions[skill.typed.id](turn, *arguments))
+            returned = await self._functions[skill.typed.id](turn, *arguments)
+            return skill.output(content_in(turn, returned))
 
         return executor
 

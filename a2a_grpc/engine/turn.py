@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.delegation.delegator import Client, Delegator, Result
+from a2a_grpc.engine.delegation.delegator import Client, Delegator, Outcome, Result
 from a2a_grpc.engine.run import Ending, Run
 from a2a_grpc.guard import require_scopes
 from a2a_grpc.models import Mismatch, Problem, read_as
@@ -14,7 +14,7 @@ from a2a_grpc.skills.extensions import is_answer
 from a2a_grpc.skills.questions import with_schema
 from a2a_grpc.task.events import agent_message, status_event
 from a2a_grpc.task.fold import END_MARKER
-from a2a_grpc.task.states import State
+from a2a_grpc.task.states import State, state_name
 from a2a_grpc.values import digest, files_of, fill_part, fill_struct, new_id, read_struct, read_value, text_of
 
 _LAST_CHUNK = t.StreamResponse(artifact_update=t.TaskArtifactUpdateEvent(last_chunk=True)).SerializeToString()
@@ -35,6 +35,7 @@ class Turn:
     """
 
     _delegator: Delegator | None = None
+    _child_result_type: type[Outcome] | None = None
     _before_save: tuple[Callable[[], None], ...] = ()
 
     def __init__(self, run: Run, request: t.SendMessageRequest, call: Call) -> None:
@@ -192,7 +193,11 @@ class Turn:
         if self._delegator is None:
             self._delegator = Delegator(self._run, name_of(self), self.call.headers)
             before_each_save(self, self._delegator.children.note_save)
-        return await self._delegator.delegate(client, content, options)
+        if len(content) == 1 and content[0] is self.message:  # Its ids mean nothing to the child.
+            content = tuple(self.message.parts)
+        result = await self._delegator.delegate(client, content, options)
+        self._child_result_type = type(result)
+        return result
 
     async def require_input(self, *question: object, schema: object = None) -> "Ended":
         """Ends the turn with a question. The answer begins a new turn on the same task.
@@ -255,6 +260,17 @@ class Turn:
 def run_of(turn: Turn) -> Run:
     """For the engine and our own adapters. It is a function so that it is no part of `Turn`'s public face."""
     return turn._run
+
+
+def content_in(turn: Turn, returned: object) -> object:
+    """What a return value adds to the task. A child's result has been relayed already, so only its failure is left."""
+    if turn._child_result_type is None or not isinstance(returned, turn._child_result_type):
+        return returned
+    child = returned.task
+    if child and child.status.state != t.TASK_STATE_COMPLETED and turn._run.ending is None:
+        reason = f"The delegated task is {state_name(child.status.state)}. {text_of(child.status.message.parts)}"
+        turn._end(t.TASK_STATE_FAILED, (reason.strip(),))
+    return None
 
 
 def before_each_save(turn: Turn, action: Callable[[], None]) -> None:
