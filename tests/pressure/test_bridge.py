@@ -17,9 +17,9 @@ from a2a_grpc.limits import MIB, Limits
 from a2a_grpc.service import Call
 from a2a_grpc_bridge import codec, connect
 from a2a_grpc_bridge.proxy.aliases import Aliased
-from a2a_grpc_bridge.remote import bodies
 from a2a_grpc_bridge.remote.commons import commons_of
 from a2a_grpc_bridge.remote.discovery import Target
+from a2a_grpc_bridge.remote.http import bodies
 from a2a_grpc_bridge.remote.remembered import Remembered, Shelf
 from a2a_grpc_bridge.remote.upstream import Upstream
 from tests.support.calls import Calls, client, collect, eventually, request, running, state

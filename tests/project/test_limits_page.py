@@ -12,9 +12,10 @@ from a2a_grpc.transport import advice, health, status
 from a2a_grpc_bridge.dialects import errors_up, salvage, security_up
 from a2a_grpc_bridge.observe import appending
 from a2a_grpc_bridge.proxy import aliases, relay, search
-from a2a_grpc_bridge.remote import commons, discovery, http, watching
+from a2a_grpc_bridge.remote import commons, discovery, watching
 from a2a_grpc_bridge.remote.finding import addresses
 from a2a_grpc_bridge.remote.forms import contexts
+from a2a_grpc_bridge.remote.http import peer
 from a2a_grpc_bridge.remote.repairs import canceling, recall
 from a2a_grpc_bridge.security import signing, slowing
 from a2a_grpc_bridge.server import listener
@@ -47,7 +48,7 @@ FIXED = {
     "webhook credentials": validation.MAX_HEADER_TEXT,
     "error text": status.MAX_MESSAGE_BYTES,
     "error details": status.MAX_STATUS_BYTES,
-    "small replies": http.MAX_ERROR_SIZE,
+    "small replies": peer.MAX_ERROR_SIZE,
     "signatures": signing.MAX_SIGNATURES,
     "security requirements": security_up.MAX_REQUIREMENTS,
     "task names": aliases.MAX_ALIASES,

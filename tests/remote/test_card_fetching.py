@@ -8,8 +8,8 @@ from aiohttp import web
 
 from a2a_grpc import Call
 from a2a_grpc import errors as e
-from a2a_grpc_bridge.remote.card_fetching import CardFetcher
-from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.cards.fetching import CardFetcher
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 from a2a_grpc_bridge.remote.urls import exact_url
 from tests.support.calls import client, eventually, running
 from tests.support.security import CARD, card_of, mock

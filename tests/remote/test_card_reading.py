@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from a2a_grpc import types as t
 from a2a_grpc.errors import SetupError
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.remote.card_file import load_card
-from a2a_grpc_bridge.remote.card_reading import read_card
+from a2a_grpc_bridge.remote.cards.file import load_card
+from a2a_grpc_bridge.remote.cards.reading import read_card
 
 FLOW = {"tokenUrl": "https://id.example/token", "scopes": {"read": "Read", "write": "Write"}}
 NEEDS = [{"schemes": {"oauth": {"list": ["read", "write"]}}}, {"schemes": {"key": {"list": ["a"]}}}]

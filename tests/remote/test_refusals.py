@@ -13,7 +13,7 @@ from yarl import URL
 
 from a2a_grpc import Call
 from a2a_grpc import errors as e
-from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 from tests.support.calls import CURRENT, client, collect, running
 from tests.support.wire import Scripted, head, http, rpc
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from a2a_grpc.errors import ResourceExhaustedError
-from a2a_grpc_bridge.remote.sse import EventParser
+from a2a_grpc_bridge.remote.http.sse import EventParser
 
 PIECES = ["data", "data:", "data: ", ":", " ", "event: x", "id", "é", "\ufeff", "\u2028", "\x0b", "{}"]
 STREAMS = st.lists(st.sampled_from([*PIECES, *["\n", "\r", "\r\n"] * 3]), max_size=30).map("".join)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from a2a_grpc import errors as e
 from a2a_grpc.limits import Limits
-from a2a_grpc_bridge.remote.streams import StreamReader
+from a2a_grpc_bridge.remote.http.streams import StreamReader
 
 SSE = "text/event-stream"
 MEDIA_TYPES = st.sampled_from([SSE, "application/json", "application/x-ndjson", "application/json-seq", "text/plain"])

@@ -19,7 +19,7 @@ from a2a_grpc_bridge.dialects import JSONRPC
 from a2a_grpc_bridge.remote.bindings import JsonRpcClient, RestClient
 from a2a_grpc_bridge.remote.bindings.rest import Rest03Client
 from a2a_grpc_bridge.remote.habits import Noticed
-from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 
 CURRENT = ("grpc", "1.0", "http+json")
 OLDER = ("grpc-0.3", "0.3", "http+json-0.3", "0.2", "0.1")

@@ -13,7 +13,7 @@ from typing import Any
 from a2a_grpc.engine.agent import Agent
 from a2a_grpc.errors import SetupError
 from a2a_grpc_bridge.adapters import adapt
-from a2a_grpc_bridge.remote.card_file import load_card
+from a2a_grpc_bridge.remote.cards.file import load_card
 
 
 def _locate(path: str) -> tuple[str, str]:

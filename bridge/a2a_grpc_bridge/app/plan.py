@@ -18,8 +18,8 @@ from a2a_grpc_bridge.app.changes import Fingerprint, fingerprint
 from a2a_grpc_bridge.app.reaching import reach
 from a2a_grpc_bridge.app.rules import own_options
 from a2a_grpc_bridge.observe.audit import Audit
+from a2a_grpc_bridge.remote.credentials.sources import Credentials
 from a2a_grpc_bridge.remote.discovery import Target
-from a2a_grpc_bridge.remote.upstream import Credentials
 from a2a_grpc_bridge.roster import LONE
 from a2a_grpc_bridge.security.certificates import doubt_authorities, doubt_chain
 from a2a_grpc_bridge.security.schemes import Authenticator

@@ -3,9 +3,9 @@
 import ssl
 
 from a2a_grpc.errors import SetupError
-from a2a_grpc_bridge.remote.card_file import load_card
+from a2a_grpc_bridge.remote.cards.file import load_card
+from a2a_grpc_bridge.remote.credentials.sources import Credentials, joined
 from a2a_grpc_bridge.remote.discovery import Target
-from a2a_grpc_bridge.remote.upstream import Credentials
 from a2a_grpc_bridge.security.client_credentials import ClientCredentials
 from a2a_grpc_bridge.security.tls import client_tls
 from a2a_grpc_bridge.settings import AgentSettings
@@ -37,18 +37,6 @@ def reach(settings: AgentSettings) -> tuple[Target, Credentials | None]:
     return target, _credentials(settings, tls)
 
 
-class _WithToken:
-    """Fixed headers, and a token that can be dropped."""
-
-    def __init__(self, fixed: dict[str, str], tokens: ClientCredentials) -> None:
-        self._fixed = fixed
-        self._tokens = tokens
-        self.drop = tokens.drop
-
-    async def __call__(self) -> dict[str, str]:
-        return self._fixed | await self._tokens()
-
-
 def _credentials(settings: AgentSettings, tls: ssl.SSLContext | None) -> Credentials | None:
     fixed = {name: value.get_secret_value() for name, value in settings.upstream_headers.items()}
     if not settings.upstream_token_url:
@@ -65,4 +53,4 @@ def _credentials(settings: AgentSettings, tls: ssl.SSLContext | None) -> Credent
         client_auth=settings.upstream_client_auth,
         tls=tls,
     )
-    return _WithToken(fixed, tokens)
+    return joined(fixed, tokens)

@@ -9,7 +9,7 @@ from a2a_grpc.errors import A2AError
 from a2a_grpc.service import Call
 from a2a_grpc.transport.typed.catalog import Catalog
 from a2a_grpc_bridge.proxy.input_checks import InputChecks
-from a2a_grpc_bridge.remote.card_file import is_whole
+from a2a_grpc_bridge.remote.cards.file import is_whole
 from a2a_grpc_bridge.remote.upstream import Upstream
 from a2a_grpc_bridge.roster import Member, Roster
 from a2a_grpc_bridge.security.access import Access

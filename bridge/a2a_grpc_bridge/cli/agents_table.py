@@ -18,9 +18,9 @@ from a2a_grpc_bridge.cli.calling.output import Output, readable
 from a2a_grpc_bridge.cli.calling.reaching import credentials, place_of, trust
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.proxy.search import Search
-from a2a_grpc_bridge.remote.card_fetching import INDEX_PATH
-from a2a_grpc_bridge.remote.card_reading import read_card
-from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.cards.fetching import INDEX_PATH
+from a2a_grpc_bridge.remote.cards.reading import read_card
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 
 Filters = dict[str, list[str]]
 _SECONDS = 30

@@ -8,7 +8,7 @@ from a2a_grpc.errors import A2AError, SetupError
 from a2a_grpc_bridge.cli.calling.failures import Failure
 from a2a_grpc_bridge.cli.calling.options import Options
 from a2a_grpc_bridge.cli.calling.reaching import connected, locate, place_of, read_card_file
-from a2a_grpc_bridge.remote.card_reading import read_card
+from a2a_grpc_bridge.remote.cards.reading import read_card
 
 
 def find_card(options: Options) -> t.AgentCard:

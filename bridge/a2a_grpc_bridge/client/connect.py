@@ -13,13 +13,13 @@ from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
 from a2a_grpc.skills.calling import label_answer
 from a2a_grpc.task.states import FINISHED, STOPPED, State
-from a2a_grpc_bridge.client.credentials import joined
 from a2a_grpc_bridge.client.progress import Progress
 from a2a_grpc_bridge.client.requests import SendOptions, headers_of, list_request, lowered, make_request
 from a2a_grpc_bridge.client.results import Result, Update
+from a2a_grpc_bridge.remote.credentials.sources import Credentials, joined
 from a2a_grpc_bridge.remote.discovery import Found, Target
 from a2a_grpc_bridge.remote.following.policy import Policy, within
-from a2a_grpc_bridge.remote.upstream import Credentials, Upstream
+from a2a_grpc_bridge.remote.upstream import Upstream
 from a2a_grpc_bridge.security.tls import client_tls
 
 TRANSPORTS = ("GRPC", "JSONRPC", "HTTP+JSON")

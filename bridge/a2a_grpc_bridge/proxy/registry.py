@@ -9,10 +9,9 @@ from a2a_grpc.errors import A2AError
 from a2a_grpc.service import Call
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.proxy.search import Search
-from a2a_grpc_bridge.remote.card_fetching import CARD_PATHS
+from a2a_grpc_bridge.remote.cards.fetching import CARD_PATHS
+from a2a_grpc_bridge.remote.credentials.rules import USUAL_CREDENTIALS
 from a2a_grpc_bridge.roster import Member
-
-_CREDENTIALS = ("authorization", "x-api-key")
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Registry:
     def _refused(self, call: Call, error: A2AError) -> None:
         """The page needs no credentials, so wrong ones count as none, unless the caller asks otherwise (RFC 7240)."""
         is_strict = "handling=strict" in call.headers.get("prefer", "")
-        if is_strict or any(name in call.headers for name in _CREDENTIALS):
+        if is_strict or any(name in call.headers for name in USUAL_CREDENTIALS):
             call.operation = "ListAgents"
             self.on_refused(call, error)
         if is_strict:

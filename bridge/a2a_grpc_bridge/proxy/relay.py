@@ -22,7 +22,7 @@ from a2a_grpc_bridge.proxy.routing import route
 from a2a_grpc_bridge.remote.capabilities import for_caller
 from a2a_grpc_bridge.remote.following.follower import Follower
 from a2a_grpc_bridge.remote.following.policy import END_OF_TURN, NotTakenError, Policy, SilentError, within
-from a2a_grpc_bridge.remote.http import NotSentError
+from a2a_grpc_bridge.remote.http.peer import NotSentError
 from a2a_grpc_bridge.remote.repairs.canceling import cancel
 from a2a_grpc_bridge.remote.repairs.errand import Errand
 from a2a_grpc_bridge.remote.repairs.sending import SESSION_PREFIX, Sending

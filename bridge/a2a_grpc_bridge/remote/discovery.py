@@ -17,9 +17,9 @@ from a2a_grpc.transport.file_form import FileForm
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.remote.bindings import grpc
 from a2a_grpc_bridge.remote.bindings.base import Endpoint, Link
-from a2a_grpc_bridge.remote.card_fetching import CardFetcher, NoCardError
-from a2a_grpc_bridge.remote.card_file import is_whole, with_addition
-from a2a_grpc_bridge.remote.card_reading import read_card
+from a2a_grpc_bridge.remote.cards.fetching import CardFetcher, NoCardError
+from a2a_grpc_bridge.remote.cards.file import is_whole, with_addition
+from a2a_grpc_bridge.remote.cards.reading import read_card
 from a2a_grpc_bridge.remote.commons import commons_of
 from a2a_grpc_bridge.remote.finding.addresses import sites_of
 from a2a_grpc_bridge.remote.finding.choosing import Choice, choose
@@ -28,8 +28,8 @@ from a2a_grpc_bridge.remote.finding.probing import Probed, Prober, Standing
 from a2a_grpc_bridge.remote.finding.target import Target
 from a2a_grpc_bridge.remote.forms.client import FormClient
 from a2a_grpc_bridge.remote.forms.contexts import Contexts
-from a2a_grpc_bridge.remote.http import HttpPeer
-from a2a_grpc_bridge.remote.plain_input import PlainInputClient
+from a2a_grpc_bridge.remote.forms.plain_input import PlainInputClient
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 from a2a_grpc_bridge.remote.urls import exact_url
 
 __all__ = ["PROBE_SECONDS", "Discovery", "Found", "Target"]

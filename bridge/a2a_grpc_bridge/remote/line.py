@@ -11,7 +11,7 @@ from a2a_grpc.guard import account_of
 from a2a_grpc.transport.onward import Onward, Passage, Reader
 from a2a_grpc_bridge.remote.bindings.json_wire import follows_events
 from a2a_grpc_bridge.remote.capabilities import missing
-from a2a_grpc_bridge.remote.credentials import HeaderRules, OwnRefusedError
+from a2a_grpc_bridge.remote.credentials.rules import HeaderRules, OwnRefusedError
 from a2a_grpc_bridge.remote.discovery import Found
 from a2a_grpc_bridge.remote.following.inbox import READER
 from a2a_grpc_bridge.remote.following.policy import ClosedError

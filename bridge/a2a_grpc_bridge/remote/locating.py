@@ -11,7 +11,7 @@ from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.service import Call
 from a2a_grpc.skills.extensions import HINTS_URI, SCHEMAS_URI
-from a2a_grpc_bridge.remote.credentials import HeaderRules, OwnRefusedError
+from a2a_grpc_bridge.remote.credentials.rules import HeaderRules, OwnRefusedError
 from a2a_grpc_bridge.remote.discovery import Discovery, Found
 from a2a_grpc_bridge.remote.finding.probing import Standing
 

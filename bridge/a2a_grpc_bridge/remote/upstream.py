@@ -10,7 +10,8 @@ from a2a_grpc.errors import A2AError
 from a2a_grpc.limits import Limits
 from a2a_grpc.task.outcome import Outcome
 from a2a_grpc_bridge.remote.commons import Uncounted, commons_of
-from a2a_grpc_bridge.remote.credentials import Credentials, HeaderRules
+from a2a_grpc_bridge.remote.credentials.rules import HeaderRules
+from a2a_grpc_bridge.remote.credentials.sources import Credentials
 from a2a_grpc_bridge.remote.discovery import Discovery, Found, Target
 from a2a_grpc_bridge.remote.line import Line
 from a2a_grpc_bridge.remote.locating import Locator
@@ -18,8 +19,6 @@ from a2a_grpc_bridge.remote.rationing import Rationed
 from a2a_grpc_bridge.remote.repairs.errand import Errands
 from a2a_grpc_bridge.remote.repairs.service import Repaired
 from a2a_grpc_bridge.remote.watching import Watcher
-
-__all__ = ["Credentials", "Upstream"]
 
 
 class Upstream(s.Dispatcher):

@@ -16,7 +16,7 @@ from a2a_grpc import types as t
 from a2a_grpc.errors import A2AError, SetupError, UnauthenticatedError, UnavailableError
 from a2a_grpc.service import Call, Caller
 from a2a_grpc_bridge.hosts import is_loopback
-from a2a_grpc_bridge.remote.http import fetch_json
+from a2a_grpc_bridge.remote.http.peer import fetch_json
 from a2a_grpc_bridge.security.token_kinds import why_not_a_bearer_token
 
 logger = logging.getLogger("a2a_grpc")

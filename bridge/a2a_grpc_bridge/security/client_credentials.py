@@ -15,7 +15,7 @@ from yarl import URL
 
 from a2a_grpc import errors as e
 from a2a_grpc.service import Call
-from a2a_grpc_bridge.remote.http import NotSentError, fetch_json
+from a2a_grpc_bridge.remote.http.peer import NotSentError, fetch_json
 
 logger = logging.getLogger("a2a_grpc")
 _FETCH_SECONDS = 10

@@ -14,7 +14,7 @@ from a2a_grpc.service import Call
 from a2a_grpc.values import digest
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.dialects.errors_down import DEFAULT_RETRY_SECONDS
-from a2a_grpc_bridge.remote.card_fetching import CARD_PATHS, INDEX_PATH
+from a2a_grpc_bridge.remote.cards.fetching import CARD_PATHS, INDEX_PATH
 from a2a_grpc_bridge.server.binding import call_of
 from a2a_grpc_bridge.server.exchange import NO_STORE, Exchange
 from a2a_grpc_bridge.server.health import Readiness

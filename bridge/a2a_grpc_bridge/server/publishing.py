@@ -13,7 +13,7 @@ from a2a_grpc.transport.client import parse_address
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.cards_down import card_down
 from a2a_grpc_bridge.hosts import host_name, reachable
-from a2a_grpc_bridge.remote.card_defaults import complete_card
+from a2a_grpc_bridge.remote.cards.defaults import complete_card
 from a2a_grpc_bridge.roster import Member, Roster
 from a2a_grpc_bridge.security.schemes import Authenticator, require
 from a2a_grpc_bridge.server.bindings import interfaces

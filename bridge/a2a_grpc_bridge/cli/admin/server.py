@@ -25,7 +25,7 @@ from a2a_grpc.types import admin as a
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.cli.calling.options import Options
 from a2a_grpc_bridge.cli.calling.reaching import credentials, place_of, trust
-from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 
 _SERVICE = "a2agrpc.admin.v1.AdminService"
 _BAD_ADDRESS = "--server: write the server's address, as http(s)://HOST:PORT or grpc(s)://HOST:PORT"

@@ -25,10 +25,10 @@ from a2a_grpc_bridge.cli.calling.options import Options
 from a2a_grpc_bridge.client.connect import TRANSPORTS, Client, card_problems, open_client, transport_names
 from a2a_grpc_bridge.files import read_text
 from a2a_grpc_bridge.hosts import host_name, is_loopback
-from a2a_grpc_bridge.remote.card_fetching import CardFetcher
-from a2a_grpc_bridge.remote.card_reading import read_card
+from a2a_grpc_bridge.remote.cards.fetching import CardFetcher
+from a2a_grpc_bridge.remote.cards.reading import read_card
 from a2a_grpc_bridge.remote.discovery import Target
-from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 from a2a_grpc_bridge.remote.urls import exact_url
 from a2a_grpc_bridge.security.tls import client_tls
 

@@ -15,7 +15,7 @@ from a2a_grpc.transport.file_form import FileForm
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.dialects.spellings import Spelling
 from a2a_grpc_bridge.remote.habits import Noticed
-from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 
 Edit = Callable[[Json], Json]
 """Changes a request's JSON after its dialect has written it."""

@@ -14,9 +14,9 @@ from a2a_grpc_bridge.dialects.errors_up import read_error
 from a2a_grpc_bridge.dialects.replies import ReplyReader
 from a2a_grpc_bridge.dialects.spellings import Spelling
 from a2a_grpc_bridge.remote.bindings.base import Edit, Wire
-from a2a_grpc_bridge.remote.bodies import Body, Lightened, has_large_file
 from a2a_grpc_bridge.remote.habits import Noticed
-from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.http.bodies import Body, Lightened, has_large_file
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 
 _BEGUN = "the agent had begun its stream"
 NAMES_A_TASK = re.compile(r"\btask\b|task_?not_?found", re.IGNORECASE)

@@ -14,7 +14,7 @@ from a2a_grpc_bridge.dialects import JSONRPC, V1
 from a2a_grpc_bridge.remote.bindings.base import Binding, Dialect, Edit, Endpoint, Link, lacking
 from a2a_grpc_bridge.remote.bindings.json_wire import HttpRequest, JsonWire, below, split_method
 from a2a_grpc_bridge.remote.habits import Noticed
-from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 
 
 class JsonRpcClient(JsonWire):

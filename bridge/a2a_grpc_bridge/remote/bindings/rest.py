@@ -17,7 +17,7 @@ from a2a_grpc_bridge.dialects.spellings import Spelling
 from a2a_grpc_bridge.remote.bindings.base import Binding, Dialect, Edit, Endpoint, Link, Wire, lacking
 from a2a_grpc_bridge.remote.bindings.json_wire import HttpRequest, JsonWire, below, split_method
 from a2a_grpc_bridge.remote.habits import Noticed
-from a2a_grpc_bridge.remote.http import HttpPeer
+from a2a_grpc_bridge.remote.http.peer import HttpPeer
 
 
 class RestClient(JsonWire):

@@ -13,7 +13,7 @@ from a2a_grpc_bridge.remote.bindings.json_wire import bare_status
 from a2a_grpc_bridge.remote.forms.form import Form
 from a2a_grpc_bridge.remote.forms.refusals import Refusal, judge
 from a2a_grpc_bridge.remote.forms.rewrites import WITH_CONTEXT
-from a2a_grpc_bridge.remote.http import NotSentError
+from a2a_grpc_bridge.remote.http.peer import NotSentError
 from a2a_grpc_bridge.remote.tracebacks import without_frames
 
 _TURNED_AWAY = (e.UnauthenticatedError, e.PermissionDeniedError, e.PaymentRequiredError, e.ResourceExhaustedError)

@@ -21,7 +21,7 @@ from a2a_grpc_bridge.remote.following.narrator import Narrator
 from a2a_grpc_bridge.remote.following.policy import NotTakenError, Policy, may_pass, within
 from a2a_grpc_bridge.remote.following.room import Room
 from a2a_grpc_bridge.remote.habits import Habits
-from a2a_grpc_bridge.remote.http import NotSentError
+from a2a_grpc_bridge.remote.http.peer import NotSentError
 from a2a_grpc_bridge.remote.tracebacks import without_frames
 
 logger = logging.getLogger("a2a_grpc")

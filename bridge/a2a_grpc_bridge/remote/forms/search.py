@@ -10,7 +10,7 @@ from a2a_grpc_bridge.remote.bindings.base import Endpoint
 from a2a_grpc_bridge.remote.forms.form import Form
 from a2a_grpc_bridge.remote.forms.refusals import MISSING, Refusal, judge
 from a2a_grpc_bridge.remote.forms.rewrites import REWRITES, WITH_CONTEXT, Rewrite
-from a2a_grpc_bridge.remote.http import NotSentError
+from a2a_grpc_bridge.remote.http.peer import NotSentError
 
 _QUOTED_LENGTH = 200
 

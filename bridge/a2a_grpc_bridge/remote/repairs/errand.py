@@ -14,7 +14,7 @@ from a2a_grpc.guard import account_of
 from a2a_grpc.limits import Limits
 from a2a_grpc_bridge.remote.capabilities import check_offered
 from a2a_grpc_bridge.remote.commons import commons_of
-from a2a_grpc_bridge.remote.credentials import HeaderRules
+from a2a_grpc_bridge.remote.credentials.rules import HeaderRules
 from a2a_grpc_bridge.remote.following.answers import surface
 from a2a_grpc_bridge.remote.following.follower import Follower
 from a2a_grpc_bridge.remote.following.ledger import Ledger

@@ -24,9 +24,9 @@ from a2a_grpc.validation import check_body
 from a2a_grpc.weight import ITEM_BYTES
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.errors_up import read_refusal
-from a2a_grpc_bridge.remote.bodies import Body, PiecedBody
-from a2a_grpc_bridge.remote.masking import mask_error, masked_body, secrets_in
-from a2a_grpc_bridge.remote.streams import StreamReader
+from a2a_grpc_bridge.remote.credentials.masking import mask_error, masked_body, secrets_in
+from a2a_grpc_bridge.remote.http.bodies import Body, PiecedBody
+from a2a_grpc_bridge.remote.http.streams import StreamReader
 from a2a_grpc_bridge.remote.tracebacks import without_frames
 from a2a_grpc_bridge.remote.urls import exact_url
 

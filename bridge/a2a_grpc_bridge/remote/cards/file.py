@@ -13,7 +13,7 @@ from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.cards_up import reshape_card
 from a2a_grpc_bridge.dialects.salvage import Problems, camel_keys
 from a2a_grpc_bridge.files import read_text
-from a2a_grpc_bridge.remote.card_defaults import complete_card
+from a2a_grpc_bridge.remote.cards.defaults import complete_card
 
 logger = logging.getLogger("a2a_grpc")
 _CARD_KEYS = [field.json_name for field in t.AgentCard.DESCRIPTOR.fields]

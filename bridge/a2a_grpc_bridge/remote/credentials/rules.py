@@ -5,8 +5,7 @@ import math
 import re
 import string
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Protocol, runtime_checkable
+from collections.abc import Collection, Mapping
 from urllib.parse import quote
 
 from a2a_grpc import errors as e
@@ -14,25 +13,17 @@ from a2a_grpc import types as t
 from a2a_grpc.guard import Unchecked
 from a2a_grpc.service import Call
 from a2a_grpc.values import digest
-from a2a_grpc_bridge.remote.blame import Refused
-from a2a_grpc_bridge.remote.http import NotSentError
-from a2a_grpc_bridge.remote.masking import mask_error, secrets_in
+from a2a_grpc_bridge.remote.credentials.blame import Refused
+from a2a_grpc_bridge.remote.credentials.masking import mask_error, secrets_in
+from a2a_grpc_bridge.remote.credentials.sources import Credentials, Renewable
+from a2a_grpc_bridge.remote.http.peer import NotSentError
 
-Credentials = Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
-"""Returns the headers for one call, on any transport."""
 _ALWAYS_PASSED = ("traceparent", "tracestate", "baggage", "x-trace-id", "x-task-id", "x-request-id", "idempotency-key")
-_USUAL_CREDENTIALS = ("authorization", "x-api-key")
+USUAL_CREDENTIALS = ("authorization", "x-api-key")
 _PLAIN = string.punctuation.replace("%", "")
 _NEVER_PASSED = {"host", "content-length", "content-type", "content-encoding", "transfer-encoding", "connection"}
 # While no token is accepted, a new one is fetched no more often than this.
 _RENEWAL_SECONDS = 10
-
-
-@runtime_checkable
-class Renewable(Protocol):
-    """Credentials that can be fetched again."""
-
-    def drop(self, refused: Mapping[str, str]) -> None: ...
 
 
 class OwnRefusedError(NotSentError):
@@ -90,7 +81,7 @@ class HeaderRules:
         self._own = own
         self._pass_all = pass_all
         self._pass_credentials = pass_credentials
-        usual = _USUAL_CREDENTIALS if pass_credentials else ()
+        usual = USUAL_CREDENTIALS if pass_credentials else ()
         self._secrets = self._unforgeable({*usual, *map(str.lower, forward)})
         self._forwarded = self._unforgeable([name.lower() for name in forward])
         self._supplied: Collection[str] = ()

@@ -10,8 +10,8 @@ from a2a_grpc.limits import Limits
 from a2a_grpc.validation import check_body
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.errors_up import read_error
-from a2a_grpc_bridge.remote.json_texts import JsonTexts
-from a2a_grpc_bridge.remote.sse import EventParser
+from a2a_grpc_bridge.remote.http.json_texts import JsonTexts
+from a2a_grpc_bridge.remote.http.sse import EventParser
 
 # Blank lines and comments keep a connection alive under either framing, so they tell nothing.
 _PADDING = re.compile(rb"(?:\s++|:[^\r\n]*+[\r\n])*+")

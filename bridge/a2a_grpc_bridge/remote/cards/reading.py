@@ -4,7 +4,7 @@ from a2a_grpc import types as t
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.cards_up import card_up
 from a2a_grpc_bridge.dialects.salvage import Problems
-from a2a_grpc_bridge.remote.card_defaults import complete_card
+from a2a_grpc_bridge.remote.cards.defaults import complete_card
 
 
 def read_card(document: codec.Json, problems: list[str]) -> t.AgentCard:

@@ -1,9 +1,18 @@
-"""Joins a connection's fixed headers and its credentials."""
+"""Where our own headers come from: fixed ones, and a function that may fetch a token."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from inspect import isawaitable
+from typing import Protocol, runtime_checkable
 
-from a2a_grpc_bridge.remote.credentials import Credentials, Renewable
+Credentials = Callable[[], Mapping[str, str] | Awaitable[Mapping[str, str]]]
+"""Returns the headers for one call, on any transport."""
+
+
+@runtime_checkable
+class Renewable(Protocol):
+    """Credentials that can be fetched again."""
+
+    def drop(self, refused: Mapping[str, str]) -> None: ...
 
 
 def joined(headers: Mapping[str, str], credentials: Credentials | None) -> Credentials:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from a2a_grpc import errors as e
-from a2a_grpc_bridge.remote.masking import SECRET_NAME
+from a2a_grpc_bridge.remote.credentials.masking import SECRET_NAME
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import re
 
 from a2a_grpc.errors import ResourceExhaustedError
-from a2a_grpc_bridge.remote.sse import Frame
+from a2a_grpc_bridge.remote.http.sse import Frame
 
 # White space, RFC 7464's record separator, and the punctuation of an array that holds the objects.
 _GAP = re.compile(rb"[\s\x1e,\[\]]*+")

@@ -9,7 +9,7 @@ from a2a_grpc.generations import V1_0
 from a2a_grpc.service import Call
 from a2a_grpc.values import digest
 from a2a_grpc_bridge import codec
-from a2a_grpc_bridge.remote.http import HttpPeer, Tagged
+from a2a_grpc_bridge.remote.http.peer import HttpPeer, Tagged
 
 INDEX_PATH = "/.well-known/agents.json"
 """Where a bridge lists its agents."""

@@ -1,0 +1,1 @@
+"""HTTP toward an agent: requests, their bodies, and the framing of streamed replies."""
