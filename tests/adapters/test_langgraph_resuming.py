@@ -1,6 +1,7 @@
 """A graph with a durable checkpointer, cut short around each of its writes, and by `kill -9`.
 
 LANGGRAPH_STRIDE=1 tries every write, and LANGGRAPH_KILLS sets how many times the example is killed.
+LANGGRAPH_STORES="sqlite postgres" keeps the tasks in each of those.
 """
 
 import asyncio
@@ -27,6 +28,11 @@ from tests.support.processes import ROOT, Served
 pytestmark = pytest.mark.slow
 STRIDE = int(os.environ.get("LANGGRAPH_STRIDE", "5"))
 KILLS = int(os.environ.get("LANGGRAPH_KILLS", "1"))
+
+
+@pytest.fixture(params=os.environ.get("LANGGRAPH_STORES", "sqlite").split())
+def store(request, new_store):
+    return new_store(request.param)
 
 
 class Fused(AsyncSqliteSaver):
@@ -94,9 +100,8 @@ async def interview(calls, task, saver):
     return task
 
 
-async def test_a_graph_that_is_cut_short_at_any_write_takes_each_message_once_and_loses_no_text(tmp_path):
+async def test_a_graph_that_is_cut_short_at_any_write_takes_each_message_once_and_loses_no_text(store):
     for moment in itertools.count(step=STRIDE):
-        store = f"sqlite:{tmp_path}/{moment}.sqlite"
         async with Fused.from_conn_string(":memory:") as saver:
             graph = interviewer(saver)
             saver.arm(moment)
@@ -117,13 +122,12 @@ async def test_a_graph_that_is_cut_short_at_any_write_takes_each_message_once_an
 
 
 @pytest.mark.parametrize("moment", range(4, 18, STRIDE))
-async def test_a_graph_that_is_cut_short_passes_no_breakpoint_unasked_and_gives_its_result_once(moment, tmp_path):
+async def test_a_graph_that_is_cut_short_passes_no_breakpoint_unasked_and_gives_its_result_once(moment, store):
     async with Fused.from_conn_string(":memory:") as saver:
         graph = chain(
             saying("plan"), lambda _: {"messages": [AIMessage("act")]}, interrupt_before=["step1"], checkpointer=saver
         )
         saver.arm(moment)
-        store = f"sqlite:{tmp_path}/tasks.sqlite"
         async with running(graph, store=store) as server, client(server) as calls:
             task = await interview(calls, await calls.start("begin"), saver)
         saver.arm(float("inf"))
@@ -135,14 +139,14 @@ async def test_a_graph_that_is_cut_short_passes_no_breakpoint_unasked_and_gives_
 
 @pytest.mark.timeout(60 + 30 * KILLS)
 @pytest.mark.parametrize("seed", range(KILLS))
-async def test_the_example_survives_kill_9(seed, tmp_path):
+async def test_the_example_survives_kill_9(seed, store, tmp_path):
     said = [
         "Outline: history, methods, open questions.",
         "Draft: much is known, and more is not.",
         "Review: the draft follows the outline.",
     ]
     letters = random.Random(seed).randrange(len("".join(said)))
-    arguments = ("serve", f"{ROOT}/examples/researcher.py:graph")
+    arguments = ("serve", f"{ROOT}/examples/researcher.py:graph", "--store", store)
     with Served(*arguments, cwd=tmp_path, env=OFFLINE) as server:
         async with client(server) as calls:
             events = calls.stream("tides")
