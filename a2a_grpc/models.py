@@ -12,29 +12,36 @@ if TYPE_CHECKING:  # An agent that parses nothing starts without pydantic's vali
 
 Model = TypeVar("Model")
 Steps = tuple[str | int, ...]
+"""The keys and indexes that lead to a place in a JSON value."""
 # pydantic describes all of its errors or none, and each takes hundreds of bytes.
 _MOST_TO_DESCRIBE = 20_000
 
 
-class Problem(NamedTuple):
-    steps: Steps
-    """The keys and indexes that lead to the value."""
-    text: str
+class Violation(NamedTuple):
+    """One way in which a value breaks its type or its schema."""
 
-    def path(self, root: str) -> str:
-        place = FieldError(self.text)
-        for step in reversed(self.steps):
-            place.within(step)
-        return place.within(root).path
+    steps: Steps
+    """To the value at fault, or to where a missing one belongs."""
+    message: str
+    keyword: str = ""
+    """A JSON Pointer into the schema, if there is one."""
+
+
+def path_of(steps: Steps) -> str:
+    """As in `legs[0].city`."""
+    place = FieldError("")
+    for step in reversed(steps):
+        place.within(step)
+    return place.path
 
 
 class Mismatch(InvalidParamsError):
     """A value does not fit its type. As the answer to a question, it has the question asked again."""
 
-    def __init__(self, root: str, problems: list[Problem]) -> None:
-        error = invalid_fields([(problem.path(root), problem.text) for problem in problems])
+    def __init__(self, root: str, violations: list[Violation]) -> None:
+        error = invalid_fields([(path_of((root, *each.steps)), each.message) for each in violations])
         super().__init__(error.message, details=error.details)
-        self.problems = problems
+        self.violations = violations
 
 
 def read_as(adapter: "TypeAdapter[Model]", value: Any, root: str) -> Model:
@@ -46,10 +53,10 @@ def read_as(adapter: "TypeAdapter[Model]", value: Any, root: str) -> Model:
         return adapter.validate_json(json.dumps(value))
     except ValidationError as error:
         if error.error_count() > _MOST_TO_DESCRIBE:
-            raise Mismatch(root, [Problem((), f"does not fit its type in {error.error_count()} places")]) from None
+            raise Mismatch(root, [Violation((), f"does not fit its type in {error.error_count()} places")]) from None
         found = error.errors(include_url=False, include_context=False, include_input=False)
-        problems = [Problem(_steps(each, value), each["msg"]) for each in found[: MAX_FIELD_ERRORS + 1]]
-        raise Mismatch(root, list(dict.fromkeys(problems))) from None
+        violations = [Violation(_steps(each, value), each["msg"]) for each in found[: MAX_FIELD_ERRORS + 1]]
+        raise Mismatch(root, list(dict.fromkeys(violations))) from None
 
 
 def _steps(error: "ErrorDetails", value: Any) -> Steps:

@@ -8,7 +8,7 @@ from a2a_grpc import types as t
 from a2a_grpc.engine.delegation.delegator import Client, Delegator, Outcome, Result
 from a2a_grpc.engine.run import Ending, Run
 from a2a_grpc.guard import require_scopes
-from a2a_grpc.models import Mismatch, Problem, read_as
+from a2a_grpc.models import Mismatch, Violation, read_as
 from a2a_grpc.service import Call, Caller
 from a2a_grpc.skills.extensions import is_answer
 from a2a_grpc.skills.questions import with_schema
@@ -126,7 +126,7 @@ class Turn:
 
         index = self._data_index()
         if index is None:
-            raise Mismatch("message.parts", [Problem((), "needs a data part")])
+            raise Mismatch("message.parts", [Violation((), "needs a data part")])
         return read_as(TypeAdapter(model), self.data, f"message.parts[{index}].data")
 
     def _data_index(self) -> int | None:

@@ -1,1 +1,1 @@
-"""Typed skills: their schemas on a card, and the gRPC service that is derived from those."""
+"""Typed skills and questions: writing and calling them here, with checks in `schemas` and gRPC in `protobuf`."""

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from google.protobuf.struct_pb2 import Value
 
 from a2a_grpc import types as t
+from a2a_grpc.models import Violation
 from a2a_grpc.values import FieldError, fill_struct, fill_value, read_struct, read_value
 
 SCHEMAS_URI = "https://a2a-protocol.org/extensions/media-type-schemas/v1"
@@ -22,12 +23,8 @@ _ANSWER = "structured_input"
 _ERRORS = "validation_error"
 # Below the parameters and their list.
 _ENTRY_DEPTH = 3
-# The words of the drafts' rules for a question that only a person may answer.
-PERSON = "person"
 
 Schema: TypeAlias = dict[str, Any] | bool
-Steps: TypeAlias = tuple[str | int, ...]
-"""The way to a place in a JSON value."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,28 +42,15 @@ class TypedSkill:
 
 
 @dataclass(frozen=True)
-class Violation:
-    """One way in which a value breaks its schema."""
-
-    steps: Steps
-    """To the value at fault, or to where a missing one belongs."""
-    keyword: str
-    """A JSON Pointer into the schema."""
-    message: str
-
-
-@dataclass(frozen=True)
 class Question:
     schema: Schema
     id: str = ""
-    answer_from: str = ""
 
 
 @dataclass(frozen=True)
 class Answer:
     value: Any
     id: str = ""
-    answered_by: str = ""
     tagged: bool = field(default=True, kw_only=True)
     """False for the lone data part of a caller who does not know the extension."""
 
@@ -242,21 +226,14 @@ def _older_label(part: t.Part) -> str:
     return next((fields[key].string_value for key in ("mimeType", "mediaType") if key in fields), "")
 
 
-def input_part(skill: TypedSkill, value: Any) -> t.Part:
-    """Raises `FieldError` for what is not JSON."""
-    part = t.Part(media_type=skill.input_type)
-    fill_value(part.data, value, exact=True)
-    return part
-
-
 def question_part(question: Question) -> t.Part:
-    part = _tagged(rounded(question.schema), type=_QUESTION, id=question.id, answer_from=question.answer_from)
+    part = _tagged(rounded(question.schema), type=_QUESTION, id=question.id)
     part.media_type = SCHEMA_MEDIA_TYPE
     return part
 
 
 def answer_part(answer: Answer) -> t.Part:
-    return _tagged(answer.value, type=_ANSWER, id=answer.id, answered_by=answer.answered_by)
+    return _tagged(answer.value, type=_ANSWER, id=answer.id)
 
 
 def violations_part(violations: Iterable[Violation]) -> t.Part:
@@ -292,8 +269,7 @@ def question_in(parts: Iterable[t.Part]) -> Question | None:
     for part in _with_tag(parts, _QUESTION):
         schema = read_value(part.data)
         if isinstance(schema, dict | bool):
-            tag = _tag_of(part)
-            return Question(schema, _text(tag, "id"), _text(tag, "answer_from"))
+            return Question(schema, _text(_tag_of(part), "id"))
     return None
 
 
@@ -308,16 +284,4 @@ def answer_in(parts: Sequence[t.Part]) -> Answer | None:
     if len(candidates) != 1:
         return None
     tag = _tag_of(candidates[0])
-    return Answer(read_value(candidates[0].data), _text(tag, "id"), _text(tag, "answered_by"), tagged=bool(tagged))
-
-
-def violations_in(parts: Iterable[t.Part]) -> list[tuple[str, str]]:
-    """What an agent found wrong with the last answer: a JSON Pointer into it, and the problem."""
-    found = []
-    for part in _with_tag(parts, _ERRORS):
-        report = read_value(part.data)
-        errors = report.get("errors") if isinstance(report, dict) else None
-        if isinstance(errors, list):
-            entries = [error for error in errors if isinstance(error, dict)]
-            found += [(_text(entry, "instanceLocation"), _text(entry, "error")) for entry in entries]
-    return found
+    return Answer(read_value(candidates[0].data), _text(tag, "id"), tagged=bool(tagged))

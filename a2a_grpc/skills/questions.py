@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import MAX_FIELD_ERRORS
-from a2a_grpc.models import Mismatch, read_as
+from a2a_grpc.models import Mismatch, Violation, read_as
 from a2a_grpc.skills import extensions as x
 from a2a_grpc.task.events import agent_message
 from a2a_grpc.values import new_id, read_value
 
 if TYPE_CHECKING:
-    from a2a_grpc.skills.checking import Checker
+    from a2a_grpc.skills.schemas.checking import Checker
 
 # The key in a task's notes for the id of its latest typed question, and where that question's type is defined.
 _ASKED = "question"
@@ -44,7 +44,7 @@ def _checker(schema: x.Schema) -> "Checker":
 
 @lru_cache(maxsize=_KEPT_CHECKERS)
 def _compiled(schema: str) -> "Checker":
-    from a2a_grpc.skills.checking import Checker
+    from a2a_grpc.skills.schemas.checking import Checker
 
     return Checker(json.loads(schema))
 
@@ -85,10 +85,10 @@ def _by_validators(home: list[str], value: Any) -> list[t.Part]:
 
 
 def complaints_of(mismatch: Mismatch) -> list[t.Part]:
-    return _list([x.Violation(problem.steps, "", problem.text) for problem in mismatch.problems])
+    return _list(mismatch.violations)
 
 
-def _list(violations: Sequence[x.Violation]) -> list[t.Part]:
+def _list(violations: Sequence[Violation]) -> list[t.Part]:
     listed = violations[:MAX_FIELD_ERRORS]
     lines = [f"{x.pointer(each.steps)}: {each.message}" if each.steps else each.message for each in listed]
     return _complain("; ".join(lines), x.violations_part(listed))

@@ -16,8 +16,8 @@ from google.protobuf.message import Message
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc.limits import Limits
-from a2a_grpc.skills import proto_file, samples
-from a2a_grpc.skills.contract import Contract
+from a2a_grpc.skills.protobuf import proto_file, samples
+from a2a_grpc.skills.protobuf.contract import Contract
 from a2a_grpc.stubs.error_rows import ERROR_ROWS
 
 HERE = Path(__file__).parent

@@ -9,7 +9,7 @@ import platformdirs
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import SetupError
-from a2a_grpc.skills.contract import Contract, contract_of
+from a2a_grpc.skills.protobuf.contract import Contract, contract_of
 from a2a_grpc.stubs import output
 from a2a_grpc.stubs.job import PROTOCOLS, Job, Protocol
 from a2a_grpc.stubs.language import Language

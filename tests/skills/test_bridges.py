@@ -9,8 +9,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from a2a_grpc.skills import proto_file
-from a2a_grpc.skills.contract import contract_of
+from a2a_grpc.skills.protobuf import proto_file
+from a2a_grpc.skills.protobuf.contract import contract_of
 from a2a_grpc.weight import weigh
 from a2a_grpc_bridge import codec
 from tests.support.calls import client, eventually, running, texts

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from a2a_grpc.errors import MAX_FIELD_ERRORS
-from a2a_grpc.skills.checking import Checker, UnusableSchemaError
-from a2a_grpc.skills.converting import path_of
+from a2a_grpc.models import path_of
+from a2a_grpc.skills.schemas.checking import Checker, UnusableSchemaError
 from tests.support.typed import record
 
 TOO_LONG = {"": "takes too long to check against its schema"}

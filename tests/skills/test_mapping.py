@@ -15,11 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from a2a_grpc.skills import converting, proto_file
-from a2a_grpc.skills.checking import Checker
-from a2a_grpc.skills.contract import contract_of
-from a2a_grpc.skills.samples import sample
-from a2a_grpc.skills.shapes import number_of
+from a2a_grpc.skills.protobuf import converting, proto_file
+from a2a_grpc.skills.protobuf.contract import contract_of
+from a2a_grpc.skills.protobuf.samples import sample
+from a2a_grpc.skills.protobuf.shapes import number_of
+from a2a_grpc.skills.schemas.checking import Checker
 from tests.support.schemas import AWKWARD_NAMES, DEFINITIONS, cases, names, records
 from tests.support.typed import card_of, record
 
@@ -45,7 +45,7 @@ class Stubs:
     def read(self, data):
         reader = converting.Reader()
         value = reader.read(self.input.FromString(data), self.method.input_shape)
-        assert not reader.problems
+        assert not reader.violations
         return value
 
     def round_trip(self, value):

@@ -14,6 +14,13 @@ from a2a_grpc_bridge import connect
 from tests.support.calls import CURRENT, OLDER, client, running
 
 
+def places_in(parts):
+    """Where the agent found the last answer wrong, read as the draft tells any caller to."""
+    tagged = [part for part in parts if x.QUESTIONS_URI in part.metadata]
+    reports = [part for part in tagged if part.metadata[x.QUESTIONS_URI]["type"] == "validation_error"]
+    return [error["instanceLocation"] for report in reports for error in report.data.struct_value["errors"]]
+
+
 class Approval(BaseModel):
     approved: bool
     until: date | None = None
@@ -89,7 +96,7 @@ async def test_a_wrong_answer_leaves_the_task_waiting_with_the_errors_and_never_
             task = await calls.send(answer, task=task)
             parts = task.status.message.parts
             assert (task.status.state, x.question_in(parts)) == (t.TASK_STATE_INPUT_REQUIRED, question)
-            assert {place for place, _ in x.violations_in(parts)} == places
+            assert set(places_in(parts)) == places
             asked, complaint = text_of(parts).splitlines()
             assert (asked, complaint.startswith("The answer was not accepted: ")) == ("Go ahead?", True)
         assert task.id not in HEARD
@@ -155,5 +162,5 @@ async def test_a_question_is_checked_by_the_next_process_and_through_a_stored_br
         assert (await remote.answer(asked, {"approved": True})).state == "completed"
         async with running(server.url, store="memory") as bridge, connect(bridge.url) as bridged:
             again = await bridged.answer(await bridged.send("model"), {})
-            assert [place for place, _ in x.violations_in(again.task.status.message.parts)] == ["/approved"]
+            assert places_in(again.task.status.message.parts) == ["/approved"]
             assert (await bridged.answer(again, {"approved": True})).state == "completed"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from a2a_grpc.skills.contract import Contract
+from a2a_grpc.skills.protobuf.contract import Contract
 from a2a_grpc.stubs.job import Job
 from a2a_grpc.stubs.language import Language, Naming, free_names
 from a2a_grpc.stubs.languages.go_source import Literals, go_name

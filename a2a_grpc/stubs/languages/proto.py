@@ -4,7 +4,7 @@ import shlex
 
 from google.protobuf.json_format import MessageToJson
 
-from a2a_grpc.skills import proto_file
+from a2a_grpc.skills.protobuf import proto_file
 from a2a_grpc.stubs.job import PROTO, PROTOCOLS, Job, write
 from a2a_grpc.stubs.language import Language
 

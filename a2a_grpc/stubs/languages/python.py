@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from a2a_grpc.errors import SetupError
-from a2a_grpc.skills import proto_file
-from a2a_grpc.skills.contract import Contract
+from a2a_grpc.skills.protobuf import proto_file
+from a2a_grpc.skills.protobuf.contract import Contract
 from a2a_grpc.stubs.job import EXE, Job, write
 from a2a_grpc.stubs.language import DOTTED, Language, Naming, free_names
 from a2a_grpc.stubs.languages.python_source import literal, snake_case

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from a2a_grpc.skills.contract import Contract
+from a2a_grpc.skills.protobuf.contract import Contract
 from a2a_grpc.stubs.job import EXE, Job, write
 from a2a_grpc.stubs.language import Language, Naming
 from a2a_grpc.stubs.languages import rust_source as source

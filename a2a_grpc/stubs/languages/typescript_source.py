@@ -8,7 +8,7 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
-from a2a_grpc.skills.contract import Contract
+from a2a_grpc.skills.protobuf.contract import Contract
 from a2a_grpc.stubs.language import set_fields
 from a2a_grpc.stubs.languages.wrappers import is_map
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from a2a_grpc.skills.contract import Contract
+from a2a_grpc.skills.protobuf.contract import Contract
 from a2a_grpc.stubs.language import free_names
 
 

@@ -13,8 +13,9 @@ from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL, Stage
 from a2a_grpc.generations import V1_0
 from a2a_grpc.limits import MAX_ID_BYTES
-from a2a_grpc.skills.converting import Reader, TooLargeError, path_of
-from a2a_grpc.skills.shapes import WRAPPED
+from a2a_grpc.models import path_of
+from a2a_grpc.skills.protobuf.converting import Reader, TooLargeError
+from a2a_grpc.skills.protobuf.shapes import WRAPPED
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import STOPPED
 from a2a_grpc.transport.handler import Site, read_request
@@ -117,9 +118,9 @@ class _TypedCall:
         reader = Reader(limits.max_values, limits.max_message_size)
         try:
             value = reader.read(given, self._route.method.input_shape)
-            if reader.problems:
-                listed = reader.problems[: e.MAX_FIELD_ERRORS + 1]
-                raise e.invalid_fields([(path_of(steps), problem) for steps, problem in listed])
+            if reader.violations:
+                listed = reader.violations[: e.MAX_FIELD_ERRORS + 1]
+                raise e.invalid_fields([(path_of(each.steps), each.message) for each in listed])
             fill_value(part.data, value, exact=True)
         except TooLargeError:
             raise too_many_values(limits) from None

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 from a2a_grpc import types as t
 from a2a_grpc.errors import InvalidParamsError, MethodNotFoundError, UnavailableError
 from a2a_grpc.service import Call
-from a2a_grpc.skills import proto_file
-from a2a_grpc.skills.contract import Method, contract_of
 from a2a_grpc.skills.extensions import HINTS_URI, SCHEMAS_URI, has_typed_skills
+from a2a_grpc.skills.protobuf import proto_file
+from a2a_grpc.skills.protobuf.contract import Method, contract_of
 from a2a_grpc.transport.wire import Shape
 
 logger = logging.getLogger("a2a_grpc")

@@ -9,7 +9,7 @@ from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
 from a2a_grpc.skills.extensions import question_in
-from a2a_grpc.skills.results import Parts, ResultReader, fill_untyped
+from a2a_grpc.skills.protobuf.results import Parts, ResultReader, fill_untyped
 from a2a_grpc.task.states import WAITING, state_name
 from a2a_grpc.transport.status import OPAQUE
 from a2a_grpc.transport.typed.catalog import Route

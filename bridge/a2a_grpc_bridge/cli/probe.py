@@ -19,7 +19,7 @@ _SHOWN_ANSWER = 500
 
 
 def _report(found: "Found") -> Report:
-    from a2a_grpc.skills.contract import contract_of
+    from a2a_grpc.skills.protobuf.contract import contract_of
 
     habits = found.habits
     generation = found.generation

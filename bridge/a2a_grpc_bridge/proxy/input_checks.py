@@ -8,9 +8,9 @@ from typing import Any
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.errors import invalid_fields
-from a2a_grpc.skills.converting import path_of
+from a2a_grpc.models import path_of
 from a2a_grpc.skills.extensions import has_typed_skills, selections, typed_skills
-from a2a_grpc.skills.references import UnusableSchemaError
+from a2a_grpc.skills.schemas.references import UnusableSchemaError
 from a2a_grpc.skills.writing import value_in
 
 logger = logging.getLogger("a2a_grpc")
@@ -20,7 +20,7 @@ class GivenSchemas:
     """Those of one card."""
 
     def __init__(self, card: t.AgentCard) -> None:
-        from a2a_grpc.skills.checking import Checker  # It takes long to import, and few servers need it.
+        from a2a_grpc.skills.schemas.checking import Checker  # It takes long to import, and few servers need it.
 
         self.card = card
         self.problems: list[str] = []
@@ -35,7 +35,7 @@ class GivenSchemas:
                 self.problems.append(f"the input of the skill {skill.id[:100]!r} is not checked: {error}")
 
     async def check(self, message: t.Message) -> None:
-        from a2a_grpc.skills.checking import check_all
+        from a2a_grpc.skills.schemas.checking import check_all
 
         jobs = {
             index: (self._checkers[skill.id], value_in(message.parts[index], f"message.parts[{index}]"))

@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-from a2a_grpc.skills.extensions import Steps
-from a2a_grpc.skills.shapes import (
+from a2a_grpc.models import Steps, Violation
+from a2a_grpc.skills.protobuf.shapes import (
     EMPTIES_NUMBER,
     EXTRAS_NUMBER,
     NULLS_NUMBER,
@@ -27,25 +27,18 @@ _DIGITS = re.compile(r"-?[0-9]{1,20}")
 _SCALARS = {Plain.STRING: (str, "a string"), Plain.BOOL: (bool, "true or false")}
 _EMPTY = {Holds.LIST: list, Holds.MAP: dict}
 _UNSET_TO_A_VALUE = 16
+_GIVEN_TWICE = "has a field of its own, and is among the additional properties"
 
 
 class TooLargeError(Exception):
     """A message would grow past what its reader allows, as it takes on its properties' names."""
 
 
-def path_of(steps: Steps) -> str:
-    """As in `legs[0].city`."""
-    error = FieldError("")
-    for step in reversed(steps):
-        error.within(step)
-    return error.path
-
-
 class Reader:
     """Reads one message as JSON, and notes all that JSON cannot hold."""
 
     def __init__(self, most_values: float = math.inf, most_name_bytes: float = math.inf) -> None:
-        self.problems: list[tuple[Steps, str]] = []
+        self.violations: list[Violation] = []
         self.values = 0
         self.name_bytes = 0
         self._most_values = most_values
@@ -56,14 +49,14 @@ class Reader:
         if not shape.wraps:
             return value
         if WRAPPED not in value:
-            self.problems.append(((WRAPPED,), "is required"))
+            self.violations.append(Violation((WRAPPED,), "is required"))
         return value.get(WRAPPED)
 
     def _record(self, message: Any, shape: Record, steps: Steps) -> dict[str, Any]:
         given = {field.number: value for field, value in message.ListFields()}
         found: dict[str, Any] = self._item(given[EXTRAS_NUMBER], Plain.STRUCT, steps) if EXTRAS_NUMBER in given else {}
         for name in found.keys() & shape.properties.keys():
-            self.problems.append(((*steps, name), "has a field of its own, and is among the additional properties"))
+            self.violations.append(Violation((*steps, name), _GIVEN_TWICE))
         nulls = set(given.get(NULLS_NUMBER, ()))
         empties = set(given.get(EMPTIES_NUMBER, ()))
         for name, each in shape.properties.items():
@@ -96,7 +89,7 @@ class Reader:
             return self._record(value, item, steps)
         if isinstance(item, Choice):
             if value not in item.values:
-                self.problems.append((steps, f"{value} is not one of its enum's values"))
+                self.violations.append(Violation(steps, f"{value} is not one of its enum's values"))
             text = item.values.get(value, "")
             self.name_bytes += len(text)
             self._count(0)
@@ -108,16 +101,16 @@ class Reader:
         if item is Plain.LIST:
             return [self._value(each, (*steps, index)) for index, each in enumerate(value.values)]
         if item is Plain.DOUBLE and not math.isfinite(value):
-            self.problems.append((steps, f"{value} is not a JSON number"))
+            self.violations.append(Violation(steps, f"{value} is not a JSON number"))
         if item in _RANGES and float(value) != value:
-            self.problems.append((steps, f"{value} cannot be held exactly, since A2A's numbers are doubles"))
+            self.violations.append(Violation(steps, f"{value} cannot be held exactly, since A2A's numbers are doubles"))
         return value
 
     def _value(self, value: Any, steps: Steps) -> Any:
         try:
             check_json(value)
         except FieldError as error:
-            self.problems.append((steps, str(error)))
+            self.violations.append(Violation(steps, str(error)))
         return read_value(value)
 
 

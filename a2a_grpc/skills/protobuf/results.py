@@ -9,9 +9,9 @@ import orjson
 
 from a2a_grpc import types as t
 from a2a_grpc.limits import Limits
-from a2a_grpc.skills.converting import fill
 from a2a_grpc.skills.extensions import matches
-from a2a_grpc.skills.shapes import WRAPPED, Choice, Holds, Plain, Record
+from a2a_grpc.skills.protobuf.converting import fill
+from a2a_grpc.skills.protobuf.shapes import WRAPPED, Choice, Holds, Plain, Record
 from a2a_grpc.validation import check_body
 from a2a_grpc.values import FieldError, read_value, text_of
 

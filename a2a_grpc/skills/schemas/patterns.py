@@ -5,7 +5,7 @@ import re
 
 import regex
 
-from a2a_grpc.skills.references import UnusableSchemaError
+from a2a_grpc.skills.schemas.references import UnusableSchemaError
 
 # The engine writes a counted repeat out in full.
 MAX_EXPANDED_SIZE = 200_000

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Hashable, Mapping, Sequence
 
-from a2a_grpc.skills import naming
-from a2a_grpc.skills.model import Enum, EnumValue, Field, Message
-from a2a_grpc.skills.shapes import (
+from a2a_grpc.skills.protobuf import naming
+from a2a_grpc.skills.protobuf.model import Enum, EnumValue, Field, Message
+from a2a_grpc.skills.protobuf.shapes import (
     EMPTIES_NUMBER,
     EXTRAS_NUMBER,
     NULLS_NUMBER,

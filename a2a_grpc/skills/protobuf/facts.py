@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from a2a_grpc.skills.extensions import Schema
-from a2a_grpc.skills.references import References, UnusableSchemaError
+from a2a_grpc.skills.schemas.references import References, UnusableSchemaError
 
 MAX_STEPS = 200_000
 MAX_CHAIN = 64

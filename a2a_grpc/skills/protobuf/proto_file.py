@@ -8,9 +8,9 @@ from google.protobuf import descriptor_pool, message_factory, struct_pb2
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto
 from google.protobuf.message import Message
 
-from a2a_grpc.skills import model
-from a2a_grpc.skills.contract import Contract
-from a2a_grpc.skills.shapes import Holds, Plain
+from a2a_grpc.skills.protobuf import model
+from a2a_grpc.skills.protobuf.contract import Contract
+from a2a_grpc.skills.protobuf.shapes import Holds, Plain
 
 _STRUCTS = struct_pb2.DESCRIPTOR.name
 _KEY = model.Field("key", 1, Plain.STRING)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from a2a_grpc.skills.shapes import Holds, Plain
+from a2a_grpc.skills.protobuf.shapes import Holds, Plain
 
 
 @dataclass(frozen=True)

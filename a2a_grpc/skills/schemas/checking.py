@@ -17,10 +17,11 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from a2a_grpc.errors import MAX_FIELD_ERRORS
-from a2a_grpc.skills.extensions import Schema, Violation, pointer
-from a2a_grpc.skills.keywords import CHECK, KEYWORDS, Check, timed
-from a2a_grpc.skills.patterns import compiled
-from a2a_grpc.skills.references import References, UnusableSchemaError
+from a2a_grpc.models import Violation
+from a2a_grpc.skills.extensions import Schema, pointer
+from a2a_grpc.skills.schemas.keywords import CHECK, KEYWORDS, Check, timed
+from a2a_grpc.skills.schemas.patterns import compiled
+from a2a_grpc.skills.schemas.references import References, UnusableSchemaError
 
 __all__ = ["Checker", "UnusableSchemaError", "check_all"]
 
@@ -137,9 +138,9 @@ class Checker:
         token = CHECK.set(Check(deadline, self._patterns))
         try:
             errors = islice(self._validator.iter_errors(value), MAX_FIELD_ERRORS + 1)
-            return [Violation(tuple(error.path), pointer(error.schema_path), _message(error)) for error in errors]
+            return [Violation(tuple(error.path), _message(error), pointer(error.schema_path)) for error in errors]
         except (RecursionError, Unresolvable, KeyError):
-            return [Violation((), "", "cannot be checked, since a $ref in its schema leads nowhere")]
+            return [Violation((), "cannot be checked, since a $ref in its schema leads nowhere")]
         finally:
             CHECK.reset(token)
 
@@ -164,7 +165,7 @@ def _in_their_time(jobs: Sequence[tuple[Checker, Any]]) -> list[list[Violation]]
         try:
             found.append(checker.violations_until(deadline, value))
         except TimeoutError:
-            found.append([Violation((), "", "takes too long to check against its schema")])
+            found.append([Violation((), "takes too long to check against its schema")])
     return found
 
 

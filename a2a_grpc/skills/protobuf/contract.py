@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from a2a_grpc import types as t
-from a2a_grpc.skills import model, naming
-from a2a_grpc.skills.declaring import Declarations
 from a2a_grpc.skills.extensions import TypedSkill, typed_skills
-from a2a_grpc.skills.facts import MAX_STEPS, Allowance
-from a2a_grpc.skills.references import UnusableSchemaError
-from a2a_grpc.skills.shapes import Record, number_of, reachable, shape_of
+from a2a_grpc.skills.protobuf import model, naming
+from a2a_grpc.skills.protobuf.declaring import Declarations
+from a2a_grpc.skills.protobuf.facts import MAX_STEPS, Allowance
+from a2a_grpc.skills.protobuf.shapes import Record, number_of, reachable, shape_of
+from a2a_grpc.skills.schemas.references import UnusableSchemaError
 
 MAX_FIELDS = 20_000
 MAX_CARD_STEPS = 5 * MAX_STEPS

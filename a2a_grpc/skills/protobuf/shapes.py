@@ -10,8 +10,8 @@ from enum import Enum, auto
 from typing import Any, TypeAlias
 
 from a2a_grpc.skills.extensions import Schema
-from a2a_grpc.skills.facts import Allowance, Facts, Gatherer
-from a2a_grpc.skills.references import UnusableSchemaError
+from a2a_grpc.skills.protobuf.facts import Allowance, Facts, Gatherer
+from a2a_grpc.skills.schemas.references import UnusableSchemaError
 
 FIELD_OVERRIDE = "x-field-number"
 ENUM_OVERRIDE = "x-enum-numbers"

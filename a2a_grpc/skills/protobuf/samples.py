@@ -6,10 +6,10 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from a2a_grpc.skills import converting, proto_file
-from a2a_grpc.skills.contract import Contract, Method
-from a2a_grpc.skills.facts import Facts
-from a2a_grpc.skills.shapes import WRAPPED, Choice, Holds, Item, Plain, Property, Record, Unset
+from a2a_grpc.skills.protobuf import converting, proto_file
+from a2a_grpc.skills.protobuf.contract import Contract, Method
+from a2a_grpc.skills.protobuf.facts import Facts
+from a2a_grpc.skills.protobuf.shapes import WRAPPED, Choice, Holds, Item, Plain, Property, Record, Unset
 from a2a_grpc.values import FieldError
 
 _MAX_VALUES = 200
