@@ -18,7 +18,7 @@ from a2a_grpc.engine.replies import Replied, record_reply, reply_event
 from a2a_grpc.engine.rules import Rules
 from a2a_grpc.engine.run import Ending, Run
 from a2a_grpc.engine.slots import Place, Slots
-from a2a_grpc.engine.turn import Turn, run_of
+from a2a_grpc.engine.turn import Turn, content_in, run_of
 from a2a_grpc.errors import (
     A2AError,
     ContentTypeNotSupportedError,
@@ -142,7 +142,7 @@ class Runner:
             self._started[run.agent][run] = time.monotonic()
             if log.fold.state == t.TASK_STATE_SUBMITTED and not lazy:
                 log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
-            result = await executor(turn)
+            result = content_in(turn, await executor(turn))
             if result is not None:
                 await turn.add_artifact(result)
             if run.is_current:
