@@ -1,11 +1,11 @@
 """What `agents` takes. What it does is in `agents_table`, which is loaded only when it runs."""
 
-import inspect
 from typing import Annotated, Any
 
 import typer
 
 from a2a_grpc_bridge.cli.calling.options import Options, flag
+from a2a_grpc_bridge.cli.signatures import parameters_of, taking
 
 _CONNECTION = ("svc_param", "follow", "timeout", "max_message_size", "config")
 _TRUST = ("bearer", "api_key", "ca", "cert", "key", "insecure")
@@ -16,6 +16,7 @@ def _filter(names: str, metavar: str, about: str) -> Any:
     return flag(names, metavar, f"{about}; repeatable.", "Filters", envvar=None)
 
 
+@taking(parameters_of(Options, *_CONNECTION, *_TRUST, *_OUTPUT))
 def agents(
     url: Annotated[str, typer.Argument(metavar="URL", help="The bridge's host or URL.", show_default=False)],
     query: Annotated[
@@ -31,15 +32,3 @@ def agents(
 
     filters = {"q": query or [], "tag": tag or [], "skill": skill or []}
     raise typer.Exit(actions.run(show_agents, Options(agent_card=url, **shared), {"filters": filters}))
-
-
-def _take_shared_flags() -> None:
-    """In place of `**shared`, so that they are the calling commands' own."""
-    own = list(inspect.signature(agents).parameters.values())[:-1]
-    shared = inspect.signature(Options).parameters
-    parameters = [*own, *(shared[name] for name in (*_CONNECTION, *_TRUST, *_OUTPUT))]
-    agents.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    agents.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-
-
-_take_shared_flags()

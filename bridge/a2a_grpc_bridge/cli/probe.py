@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from a2a_grpc.errors import A2AError, InvalidAgentResponseError, SetupError
-from a2a_grpc_bridge.cli.servers import with_options
+from a2a_grpc_bridge.cli.servers import flags_of
+from a2a_grpc_bridge.cli.signatures import taking
 from a2a_grpc_bridge.observe.logs import harmless
 from a2a_grpc_bridge.settings import Settings, load_settings
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 Report = dict[str, Any]
 _SHOWN_ANSWER = 500
+_ONLY_FOR_SERVING = ("card_refresh", "forward_headers", "caller_header")
 
 
 def _report(found: "Found") -> Report:
@@ -143,9 +145,11 @@ def _print(report: Report) -> None:
     Console(markup=False, emoji=False, highlight=False).print(table)
 
 
-@with_options(
-    lambda name, section: (section == "Upstream" or name == "card") and name not in ("card_refresh", "forward_headers")
-)
+def _is_about_reaching(name: str, section: str) -> bool:
+    return name == "card" or (section == "Upstream" and name not in _ONLY_FOR_SERVING)
+
+
+@taking(flags_of(_is_about_reaching))
 def probe(
     upstream: Annotated[str, typer.Argument(help="The agent's URL, its card's URL, or grpc(s)://HOST:PORT.")],
     output: Annotated[str, typer.Option("--output", "-o", metavar="text|json", help="How to print.")] = "text",

@@ -9,20 +9,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from pydantic import ByteSize
 
 from a2a_grpc.errors import SetupError
+from a2a_grpc.limits import MIB
 from a2a_grpc_bridge.cli.failing import errors_as_logs
+from a2a_grpc_bridge.cli.signatures import taking
 from a2a_grpc_bridge.observe.logs import configure_logging
 from a2a_grpc_bridge.settings import OFF, Settings, Size, holds_files, load_settings
 
-Command = TypeVar("Command", bound=Callable[..., None])
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file with any of these options.")]
-_DEMO = "a2a_grpc.demo:demo"
 Check = Annotated[bool, typer.Option("--check", help="Check the options and the files that they name, and exit.")]
+_DEMO = "a2a_grpc.demo:demo"
 _EPILOG = (
     "Each option is also a variable, as in A2A_GRPC_LOG_LEVEL, and a key in the file, as in log_level. "
     "Repeat an option that takes a LIST. SECONDS may have a unit, as in 30s or 7d."
@@ -61,10 +62,10 @@ def _parameter(name: str) -> inspect.Parameter:
         kind = list[str]
         unit = "LIST"
         default = ", ".join(default)
-    elif choices := _choices(wanted):
-        about = f"{about} One of {', '.join(choices)}."
+    elif _choices(wanted):
+        about = f"{about} One of {', '.join(_choices(wanted))}."
     elif wanted is ByteSize:
-        default = f"{default // 2**20}MiB"
+        default = f"{default // MIB}MiB"
     option = typer.Option(
         flag,
         help=f"{about} Default: {default}." if default else about,
@@ -77,18 +78,10 @@ def _parameter(name: str) -> inspect.Parameter:
     )
 
 
-def with_options(wanted: Callable[[str, str], bool]) -> Callable[[Command], Command]:
-    """Replaces a command's `**options` with a flag for each wanted setting, chosen by name and section."""
-
-    def decorate(command: Command) -> Command:
-        parameters = list(inspect.signature(command).parameters.values())[:-1]
-        fields = Settings.model_fields.items()
-        parameters += [_parameter(name) for name, field in fields if field.title and wanted(name, field.title)]
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
-
-    return decorate
+def flags_of(wanted: Callable[[str, str], bool]) -> list[inspect.Parameter]:
+    """One for each wanted setting, chosen by name and section."""
+    fields = Settings.model_fields.items()
+    return [_parameter(name) for name, field in fields if field.title and wanted(name, field.title)]
 
 
 def _banner(settings: Settings, grpc: str, base: str) -> str:
@@ -166,7 +159,7 @@ def _serve_and_reload(name: str, config: Path | None, options: dict[str, Any]) -
     supervise(partial(_serve, name, config, options | lasting_options(settings)), sources, settings)
 
 
-@with_options(lambda name, section: section != "Upstream")
+@taking(flags_of(lambda name, section: section != "Upstream"))
 def serve(
     agent: Annotated[
         str | None,
@@ -191,7 +184,7 @@ def serve(
             _serve(agent or _DEMO, config, options, check)
 
 
-@with_options(lambda name, section: True)
+@taking(flags_of(lambda name, section: True))
 def bridge(
     upstream: Annotated[
         str | None,

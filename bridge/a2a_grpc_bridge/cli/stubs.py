@@ -1,18 +1,17 @@
 """`a2a-grpc stubs`."""
 
-from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, Any
 
 import typer
 
 from a2a_grpc.errors import SetupError
-from a2a_grpc_bridge.cli.calling.options import Options, flag
+from a2a_grpc_bridge.cli.calling.options import Options, flag, load_env_files
+from a2a_grpc_bridge.cli.signatures import parameters_of, taking
 from a2a_grpc_bridge.observe.logs import harmless
 
-# The flags of the calling commands, with their variables and their help.
-_CALLING = {field.name: get_args(field.type)[1] for field in fields(Options)}
+_FOR_THE_CARD = ("svc_param", "follow", "bearer", "api_key", "ca", "cert", "key", "trusted_key", "insecure")
 
 
 class Language(StrEnum):
@@ -32,10 +31,11 @@ class Protocol(StrEnum):
 def _load_config(ctx: typer.Context, given: Path | None) -> Path | None:
     """With no card to fetch, a project's .env is none of our business."""
     if given or ctx.params.get("agent_card"):
-        _CALLING["config"].callback(given)
+        load_env_files(given)
     return given
 
 
+@taking(parameters_of(Options, *_FOR_THE_CARD))
 def stubs(
     language: Annotated[
         Language,
@@ -69,20 +69,11 @@ def stubs(
             help="Add the typed service of the agent with this URL or card file.",
         ),
     ] = None,
-    *,
-    svc_param: Annotated[list[str] | None, _CALLING["svc_param"]] = None,
-    follow: Annotated[bool, _CALLING["follow"]] = False,
-    bearer: Annotated[str | None, _CALLING["bearer"]] = None,
-    api_key: Annotated[str | None, _CALLING["api_key"]] = None,
-    ca: Annotated[Path | None, _CALLING["ca"]] = None,
-    cert: Annotated[Path | None, _CALLING["cert"]] = None,
-    key: Annotated[Path | None, _CALLING["key"]] = None,
-    trusted_key: Annotated[list[Path] | None, _CALLING["trusted_key"]] = None,
-    insecure: Annotated[bool, _CALLING["insecure"]] = False,
     config: Annotated[
         Path | None,
         flag("--config", "FILE", "Use this in place of .env.", "Agent", is_eager=True, callback=_load_config),
     ] = None,
+    **reaching: Any,
 ) -> None:
     """Write a small project that calls an agent over gRPC: stubs, a client, a manifest and an example."""
     try:
@@ -99,18 +90,7 @@ def stubs(
             raise SetupError(
                 "--agent-card needs --protocol 1.0, which the bridge serves for an agent of any generation"
             )
-        options = Options(
-            agent_card=agent_card,
-            svc_param=svc_param,
-            follow=follow,
-            bearer=bearer,
-            api_key=api_key,
-            ca=ca,
-            cert=cert,
-            key=key,
-            trusted_key=trusted_key,
-            insecure=insecure,
-        )
+        options = Options(agent_card=agent_card, **reaching)
         service = typed_service(language, find_card(options), _say)
 
     out = out.expanduser()  # Shells leave the tilde in --out=~/agent.

@@ -68,9 +68,8 @@ def _explained(error: Exception, options: Options) -> Failure:
     if isinstance(error, e.MethodNotFoundError):
         failure.message = "there is no operators' service at this address"
         failure.hint = "the server needs admin_scope, and the address names no agent"
-    elif isinstance(error, e.UnauthenticatedError) and not (options.bearer or options.api_key or options.svc_param):
-        failure.code = "A2ACLI_ERR_CREDENTIALS_MISSING"
-        failure.hint = "set A2ACLI_BEARER or A2ACLI_API_KEY"
+    elif isinstance(error, e.UnauthenticatedError) and not options.has_credentials:
+        failure.ask_for_credentials()
     elif isinstance(error, e.UnavailableError) and "certificate" in error.message.lower():
         failure.hint = "name the server's certificate authority with --ca"
     elif isinstance(error, e.InvalidParamsError):

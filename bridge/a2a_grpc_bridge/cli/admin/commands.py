@@ -1,6 +1,5 @@
 """What the commands take. What they do is in `actions`, which is loaded only when one runs."""
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import typer
 from a2a_grpc.durations import seconds_in
 from a2a_grpc_bridge.cli.calling.options import Options, flag
 from a2a_grpc_bridge.cli.help import Command, Group
+from a2a_grpc_bridge.cli.signatures import parameters_of, taking
 
 _SHARED = ("svc_param", "timeout", "config", "bearer", "api_key", "ca", "cert", "key", "insecure", "output")
 """The flags that are taken as the calling commands take them."""
@@ -136,24 +136,20 @@ def replay(
     """Send parked webhooks what they are owed, in order."""
 
 
+def _address(server: Server) -> None:
+    """Declares the flag that stands in the place of `--agent-card`."""
+
+
 def _add(group: typer.Typer, declared: Callable[..., None]) -> None:
     """Adds a command with the flags of `declared` and the shared ones, which runs the action of the same name."""
 
-    def command(server: Server, **given: Any) -> None:
+    @taking([*parameters_of(declared), *parameters_of(_address), *parameters_of(Options, *_SHARED)])
+    def command(**given: Any) -> None:
         from a2a_grpc_bridge.cli.admin import actions
 
-        options = Options(agent_card=server, **{name: given.pop(name) for name in _SHARED})
+        options = Options(agent_card=given.pop("server"), **{name: given.pop(name) for name in _SHARED})
         raise typer.Exit(actions.run(getattr(actions, declared.__name__), options, given))
 
-    shared = inspect.signature(Options).parameters
-    parameters = [
-        *inspect.signature(declared).parameters.values(),
-        inspect.signature(command).parameters["server"],
-        *(shared[name] for name in _SHARED),
-    ]
-    by_keyword = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
-    command.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     group.command(declared.__name__.replace("_", "-"), cls=Command, help=declared.__doc__)(command)
 
 

@@ -23,7 +23,7 @@ from a2a_grpc_bridge.cli.calling.failures import Failure, note
 from a2a_grpc_bridge.cli.calling.live import Progress
 from a2a_grpc_bridge.cli.calling.options import Options
 from a2a_grpc_bridge.cli.calling.output import Output
-from a2a_grpc_bridge.cli.calling.reaching import connected, locate
+from a2a_grpc_bridge.cli.calling.reaching import Located, connected, locate
 from a2a_grpc_bridge.client.connect import RECONNECT_SECONDS, Client, Stream, card_problems, task_pages
 from a2a_grpc_bridge.client.requests import SendOptions, list_request
 from a2a_grpc_bridge.client.results import Result
@@ -76,9 +76,9 @@ def run(action: Callable[..., Awaitable[None]], options: Options, given: dict[st
 
 
 def _explained(error: Exception, out: Output) -> Failure:
-    failure, options = Failure.of(error), out.options
-    if isinstance(error, e.UnauthenticatedError) and not (options.bearer or options.api_key or options.svc_param):
-        failure.code, failure.hint = "A2ACLI_ERR_CREDENTIALS_MISSING", "set A2ACLI_BEARER or A2ACLI_API_KEY"
+    failure = Failure.of(error)
+    if isinstance(error, e.UnauthenticatedError) and not out.options.has_credentials:
+        failure.ask_for_credentials()
     elif out.task_id and isinstance(error, e.A2AError):
         failure.hint = f"the task may still be running: {out.about_task('get --wait', out.task_id)}"
     elif isinstance(error, e.UnavailableError) and "certificate" in error.message.lower():
@@ -115,7 +115,8 @@ async def _poll(out: Output, agent: Client, result: Result, interval: float, his
             progress.show(result)
             await asyncio.sleep(interval)
             try:
-                result, heard = await agent.get(result.task_id, history=history), time.monotonic()
+                result = await agent.get(result.task_id, history=history)
+                heard = time.monotonic()
             except e.A2AError as error:
                 if not may_pass(error) or time.monotonic() - heard > RECONNECT_SECONDS + interval:
                     raise
@@ -126,7 +127,8 @@ async def _poll(out: Output, agent: Client, result: Result, interval: float, his
 def _finish(
     out: Output, result: Result, history: int | None, save: Path | None, streamed: bool = False, wrap: bool = False
 ) -> None:
-    if task := result.task:
+    task = result.task
+    if task:
         cut_history(task, t.GetTaskRequest(history_length=history))
     if streamed:
         if task and not out.as_json:
@@ -138,17 +140,26 @@ def _finish(
     elif result.message:
         out.reply(result.message)
     out.complete = True
-    try:
-        for path in parts.save(result, save) if save else ():
-            note("saved", str(path)) if out.as_json else out.field("Saved", path)
-    except OSError as error:
-        raise Failure("A2AGRPC_ERR_SAVE", f"cannot save into {save}: {error.strerror}") from None
+    if save:
+        _save(out, result, save)
     out.next_step(result)
 
 
-def _metadata(text: str) -> dict[str, Any]:
+def _save(out: Output, result: Result, folder: Path) -> None:
     try:
-        fill_struct(t.Message().metadata, value := parts.parse_json(text.encode(errors="replace"), "--metadata"), True)
+        for path in parts.save(result, folder):
+            if out.as_json:
+                note("saved", str(path))
+            else:
+                out.field("Saved", path)
+    except OSError as error:
+        raise Failure("A2AGRPC_ERR_SAVE", f"cannot save into {folder}: {error.strerror}") from None
+
+
+def _metadata(text: str) -> dict[str, Any]:
+    value = parts.parse_json(text.encode(errors="replace"), "--metadata")
+    try:
+        fill_struct(t.Message().metadata, value, exact=True)  # Only to check it.
     except FieldError as error:
         raise e.SetupError(f"--metadata: {error}") from None
     return dict(value)
@@ -207,10 +218,14 @@ async def task_cancel(out: Output, id: str) -> None:
         try:
             result = await agent.cancel(id)
         except e.TaskNotCancelableError:
-            if (result := await agent.get(id)).state != "canceled":  # To cancel twice is no mistake.
+            result = await agent.get(id)
+            if result.state != "canceled":  # To cancel twice is no mistake.
                 raise
         assert result.task
-        out.document(result.task) if out.as_json else out.task(result.task)
+        if out.as_json:
+            out.document(result.task)
+        else:
+            out.task(result.task)
 
 
 async def task_list(
@@ -231,7 +246,8 @@ async def task_list(
         raise e.SetupError(f"--{error}") from None
     except ValueError:
         raise e.SetupError("--since: write it like 2030-01-31 or 2030-01-31T12:00:00Z") from None
-    request.page_token, whole = page_token or "", t.ListTasksResponse()
+    request.page_token = page_token or ""
+    whole = t.ListTasksResponse()
     async with connected(out.options) as agent:
         async for page in task_pages(agent, request):
             if out.as_json and not out.options.stream:
@@ -244,7 +260,8 @@ async def task_list(
                     out.task(task, history)
                     out.gap()
             out.task_id = ""
-            whole.total_size, whole.next_page_token = page.total_size, page.next_page_token
+            whole.total_size = page.total_size
+            whole.next_page_token = page.next_page_token
             if not every:
                 break
     if not out.as_json:
@@ -256,28 +273,44 @@ async def task_list(
         note("more", f"--page-token {whole.next_page_token}")
 
 
-async def card_get(out: Output, validate: bool, extended: bool) -> None:
-    located = await locate(out.options)
-    card, problems = located.target.card, located.problems
-    if extended or not card:
-        async with connected(out.options, located) as agent:
-            card, problems = (await agent.extended_card(), []) if extended else (agent.card, card_problems(agent))
-    else:
+def _missing_from(card: t.AgentCard, document: codec.Json | None) -> list[str]:
+    """Required fields that reading a card does without."""
+    missing = [
+        f"supportedInterfaces[{index}].{name}"
+        for index, interface in enumerate(card.supported_interfaces)
+        for name in ("url", "protocolBinding", "protocolVersion")
+        if name not in codec.encode(interface)
+    ]
+    if not card.supported_interfaces:
+        missing.append("supportedInterfaces")
+    if document and "capabilities" not in document:
+        missing.append("capabilities")
+    return missing
+
+
+async def _card_to_show(options: Options, located: Located, extended: bool) -> tuple[t.AgentCard, list[str]]:
+    """With what is wrong with it."""
+    card = located.target.card
+    if card and not extended:
         with suppress(FieldError):  # As the agent wrote it, with nothing filled in.
             card = codec.decode(card_up(located.document), t.AgentCard(), exact=False)
+        return card, located.problems
+    async with connected(options, located) as agent:
+        if extended:
+            return await agent.extended_card(), []
+        return agent.card, card_problems(agent)
+
+
+async def card_get(out: Output, validate: bool, extended: bool) -> None:
+    located = await locate(out.options)
+    card, problems = await _card_to_show(out.options, located, extended)
     if validate:
-        problems += [
-            f"supportedInterfaces[{index}].{name} is missing"
-            for index, interface in enumerate(card.supported_interfaces)
-            for name in ("url", "protocolBinding", "protocolVersion")
-            if name not in codec.encode(interface)
-        ]
-        problems += [] if card.supported_interfaces else ["supportedInterfaces is missing"]
-        problems += ["capabilities is missing"] * ("capabilities" not in (located.document or ["capabilities"]))
+        problems += [f"{name} is missing" for name in _missing_from(card, located.document)]
         if problems:
             raise Failure("A2ACLI_ERR_CARD_INVALID", f"the card is not valid: {'; '.join(problems)}")
     if out.as_json:
         out.document(card)
+    elif out.options.trusted_key and not extended:
+        out.card(card, "verified")
     else:
-        unchecked = "present, not verified" if card.signatures else "absent"
-        out.card(card, "verified" if out.options.trusted_key and not extended else unchecked)
+        out.card(card, "present, not verified" if card.signatures else "absent")

@@ -1,9 +1,9 @@
 """What the commands take. What they do is in `actions`, which is loaded only when one runs."""
 
 import dataclasses
-import inspect
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +13,7 @@ from a2a_grpc.errors import SetupError
 from a2a_grpc_bridge.cli.calling.failures import Failure
 from a2a_grpc_bridge.cli.calling.options import Options, count, duration, flag
 from a2a_grpc_bridge.cli.help import Command, Group
+from a2a_grpc_bridge.cli.signatures import parameters_of, taking
 
 TaskId = Annotated[str, typer.Argument(metavar="TASK_ID", show_default=False)]
 History = Annotated[int | None, flag("--history", "N", "Show the last N messages.", parser=count)]
@@ -30,15 +31,21 @@ class _Command(Command):
         except Exception as error:
             if not (isinstance(error, SetupError) or hasattr(error, "format_message")):
                 raise
-            asked = re.findall(r"\0(?:-o\0?|--output[=\0])(\w+)", "\0" + "\0".join(args))
-            as_json = [os.environ.get("A2ACLI_OUTPUT"), *asked][-1] == "json"
-            raise typer.Exit(Failure.of(error).report(as_json)) from None
+            raise typer.Exit(Failure.of(error).report(_asks_for_json(args))) from None
 
 
-def _add(group: typer.Typer, name: str, declared: Any) -> None:
+def _asks_for_json(args: list[str]) -> bool:
+    """Answers even for arguments that cannot be parsed."""
+    asked = re.findall(r"\0(?:-o\0?|--output[=\0])(\w+)", "\0" + "\0".join(args))
+    output = asked[-1] if asked else os.environ.get("A2ACLI_OUTPUT")
+    return output == "json"
+
+
+def _add(group: typer.Typer, name: str, declared: Callable[..., None]) -> None:
     """Adds a command with the flags of `declared` and of `Options`, which runs the action of the same name."""
     shared = [field.name for field in dataclasses.fields(Options)]
 
+    @taking([*parameters_of(declared), *parameters_of(Options)])
     def command(ctx: typer.Context, **given: Any) -> None:
         from a2a_grpc_bridge.cli.calling import actions
 
@@ -48,13 +55,6 @@ def _add(group: typer.Typer, name: str, declared: Any) -> None:
             given["flags"] = [(name, next(values[name])) for name in ctx.meta["order"] if name in values]
         raise typer.Exit(actions.run(getattr(actions, declared.__name__), options, given))
 
-    signatures = (inspect.signature(declared), inspect.signature(Options))
-    parameters = [
-        inspect.signature(command).parameters["ctx"],
-        *(p.replace(kind=p.KEYWORD_ONLY) for signature in signatures for p in signature.parameters.values()),
-    ]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     group.command(name, cls=_Command, help=declared.__doc__)(command)
 
 

@@ -28,21 +28,38 @@ _CODES: dict[type, str] = {
 }
 
 
+def _code_of(error: Exception) -> str | None:
+    """That of its nearest class among the library's errors."""
+    for kind in type(error).__mro__:
+        if kind in _CODES or kind.__module__ == e.__name__:
+            return _CODES.get(kind)
+    return None
+
+
 class Failure(Exception):
     def __init__(self, code: str, message: str, hint: str | None = None, a2a_code: int | None = None) -> None:
-        self.code, self.message, self.hint, self.a2a_code = code, message, hint, a2a_code
+        self.code = code
+        self.message = message
+        self.hint = hint
+        self.a2a_code = a2a_code
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
         if isinstance(error, cls):
             return error
-        if code := next((_CODES.get(k) for k in type(error).__mro__ if k in _CODES or k.__module__ == e.__name__), ""):
+        code = _code_of(error)
+        if code:
             return cls(code, str(error), a2a_code=error.code if type(error) is e.A2AError else None)
         if isinstance(error, e.A2AError):
             return cls(type(error).__name__, str(error), a2a_code=error.code)
         if hasattr(error, "format_message"):  # A usage error. Its class moves between releases of Typer.
             return cls("A2ACLI_ERR_USAGE", error.format_message())
         return cls("A2ACLI_ERR_INTERNAL", f"{type(error).__name__}: {error}", "--debug shows where it happened")
+
+    def ask_for_credentials(self) -> None:
+        """For a refusal of a call that had none."""
+        self.code = "A2ACLI_ERR_CREDENTIALS_MISSING"
+        self.hint = "set A2ACLI_BEARER or A2ACLI_API_KEY"
 
     def report(self, as_json: bool, redact: Callable[[str], str] = str) -> int:
         """Prints it, and returns the exit code."""

@@ -16,7 +16,8 @@ class Progress:
         self._live: Any = None
         self._on_terminal = sys.stderr.isatty() and sys.stdout.isatty()
         self._began = time.monotonic()
-        self._status = self._tail = ""
+        self._status = ""
+        self._tail = ""
 
     def show(self, result: Result, more: str | None = None) -> None:
         """`more` is the text that is new. Without it, the result's own is shown."""

@@ -44,7 +44,7 @@ def count(text: str | int) -> int:
     raise typer.BadParameter(f"write a whole number from 0 to {2**31 - 1}")
 
 
-def _load_files(given: Path | None) -> Path | None:
+def load_env_files(given: Path | None) -> Path | None:
     """Puts the files' settings below those of the environment."""
     above = (folder / ".env" for folder in (Path.cwd(), *Path.cwd().parents))
     nearest = next(filter(os.path.isfile, above), None)
@@ -60,6 +60,7 @@ def _load_files(given: Path | None) -> Path | None:
     return given
 
 
+_SHORTEST_SECRET = 8
 _AGENT = "Agent"
 _TRUST = "Credentials and trust"
 _OUTPUT = "Output"
@@ -92,7 +93,7 @@ class Options:
     ] = Limits().max_message_size
     config: Annotated[
         Path | None,
-        flag("--config", "FILE", "Use this in place of .env.", _AGENT, is_eager=True, callback=_load_files),
+        flag("--config", "FILE", "Use this in place of .env.", _AGENT, is_eager=True, callback=load_env_files),
     ] = None
 
     bearer: Annotated[
@@ -125,9 +126,15 @@ class Options:
             headers[name] = f"{headers[name]},{match[2]}" if name in headers else match[2]
         return headers
 
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self.bearer or self.api_key or self.svc_param)
+
     def redact(self, text: str) -> str:
         """An agent may quote a credential in its error."""
-        passed = [word for item in self.svc_param or () for word in item.partition(":")[2].split() if len(word) > 7]
+        words = [word for item in self.svc_param or () for word in item.partition(":")[2].split()]
+        passed = [word for word in words if len(word) >= _SHORTEST_SECRET]
         for secret in (self.bearer, self.api_key, *passed):
-            text = text.replace(secret.strip(), "[redacted]") if secret and secret.strip() else text
+            if secret and secret.strip():
+                text = text.replace(secret.strip(), "[redacted]")
         return text

@@ -42,6 +42,13 @@ def _state(state: Any) -> str:
     return t.TaskState.Name(state).removeprefix("TASK_STATE_") if state in t.TaskState.values() else str(state)
 
 
+def _spelled(flag: str, given: object) -> list[str]:
+    if given is True:
+        return [flag]
+    values = given if isinstance(given, list) else [given]
+    return [word for value in values for word in (flag, str(value))]
+
+
 class Output:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -51,7 +58,9 @@ class Output:
         self.complete = False
         """The result has been printed, so a failure must not add a second document."""
         self._block: object = None
-        self._line_begun = self._apart = False
+        self._line_begun = False
+        self._apart = False
+        """A blank line was the last to be printed."""
         self._artifact: str | None = None
         self._names: dict[str, str] = {}
 
@@ -60,23 +69,28 @@ class Output:
         options = self.options
         line = ["a2a-grpc", *words, "--agent-card", options.agent_card]
         for name in (*_REPEATED, "config"):
-            if (given := getattr(options, name)) != getattr(Options, name):
-                for value in given if isinstance(given, list) else [given]:
-                    line += [f"--{name.replace('_', '-')}", *(() if value is True else [str(value)])]
+            given = getattr(options, name)
+            if given != getattr(Options, name):
+                line += _spelled(f"--{name.replace('_', '-')}", given)
         return shlex.join(line)
 
     def about_task(self, verb: str, id: str) -> str:
-        return f"{self.command('task', *verb.split())} {'-- ' * id.startswith('-')}{shlex.quote(id)}"
+        words = ["--", id] if id.startswith("-") else [id]
+        return f"{self.command('task', *verb.split())} {shlex.join(words)}"
 
     def document(self, message: Any) -> None:
+        layout: dict[str, Any] = {"separators": (",", ":")} if self.options.stream else {"indent": 2}
         # ASCII, so that no control character reaches a terminal.
-        indent, separators = (None, (",", ":")) if self.options.stream else (2, None)
-        print(json.dumps(codec.encode(message), indent=indent, separators=separators), flush=True)
+        print(json.dumps(codec.encode(message), **layout), flush=True)
 
     def end_block(self) -> None:
         if self._block is not None:
-            print("\n" * self._line_begun, flush=True)
-            self._block, self._line_begun, self._apart = None, False, True
+            if self._line_begun:
+                print()
+            print(flush=True)
+            self._block = None
+            self._line_begun = False
+            self._apart = True
 
     def gap(self) -> None:
         if not self._apart:
@@ -130,7 +144,7 @@ class Output:
         if len(parts) == 1 and parts[0].text and "\n" not in parts[0].text and not self.options.verbose:
             self.field(label, parts[0].text)
         elif parts:
-            self.field(label, f"({len(parts)} part{'s' * (len(parts) > 1)})")
+            self.field(label, "(1 part)" if len(parts) == 1 else f"({len(parts)} parts)")
             self.field("Message ID", message.message_id if self.options.verbose else "")
             self._metadata(message)
             for part in parts:
@@ -205,14 +219,17 @@ class Output:
     def next_step(self, result: Result) -> None:
         """Says how to go on, and warns of a task that did not succeed."""
         self.task_id = ""
-        if not (task := result.task) or task.status.state == t.TASK_STATE_COMPLETED:
+        task = result.task
+        if not task or task.status.state == t.TASK_STATE_COMPLETED:
             return
         if result.waiting:
             option = "--task-id=" if task.id.startswith("-") else "--task-id "
             reply = "--data '<JSON>'" if question_in(task.status.message.parts) else "'<reply>'"
-            label, line = "Resume", f"{self.command('send')} {option}{shlex.quote(task.id)} {reply}"
+            label = "Resume"
+            line = f"{self.command('send')} {option}{shlex.quote(task.id)} {reply}"
         elif task.status.state not in FINISHED:
-            label, line = "Follow", self.about_task("subscribe", task.id)
+            label = "Follow"
+            line = self.about_task("subscribe", task.id)
         else:
             note("warning", f"the task ended as {state_name(task.status.state)}")
             return
@@ -222,7 +239,8 @@ class Output:
             note("warning", f"the task is {result.state}; resume it with: {line}")
 
     def card(self, card: t.AgentCard, signature: str) -> None:
-        capabilities, provider = card.capabilities, card.provider
+        capabilities = card.capabilities
+        provider = card.provider
         for label, value in {
             "Name": card.name,
             "Description": " ".join(card.description.split()),
@@ -241,9 +259,10 @@ class Output:
             words = (i.protocol_binding, i.protocol_version, i.url, i.tenant and f"(tenant {i.tenant})")
             self.field("Interface", " ".join(filter(None, words)))
         for extension in capabilities.extensions:
-            self.field("Extension", extension.uri + " (required)" * extension.required)
+            self.field("Extension", f"{extension.uri} (required)" if extension.required else extension.uri)
         for name, scheme in sorted(card.security_schemes.items()):
-            kind, key = scheme.WhichOneof("scheme") or "unknown", scheme.api_key_security_scheme
+            kind = scheme.WhichOneof("scheme") or "unknown"
+            key = scheme.api_key_security_scheme
             words = (
                 kind.removesuffix("_security_scheme"),
                 scheme.http_auth_security_scheme.scheme,

@@ -20,6 +20,9 @@ from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.client.requests import media_type_of
 from a2a_grpc_bridge.client.results import Result
 
+_SUFFIXES = {"text": ".txt", "data": ".json"}
+_STEM_BYTES = 150
+
 
 def _read(flag: str, name: str, limit: int) -> bytes:
     try:
@@ -83,7 +86,8 @@ def read_parts(words: list[str] | None, flags: list[tuple[str, str]], limit: int
             else:
                 parts[-1].media_type = value
             previous = kind
-        parts[:0] = [t.Part(text=" ".join(words))] if words else []
+        if words:
+            parts.insert(0, t.Part(text=" ".join(words)))
     except ValueError as error:
         raise SetupError(f"a part cannot be sent as given: {error}") from None
     return parts
@@ -93,33 +97,45 @@ def joined(parts: Iterable[t.Part]) -> list[t.Part]:
     """Joins the chunks of each text and of each file."""
     runs: list[list[t.Part]] = []
     for part in parts:
-        first, kind = runs[-1][0] if runs else t.Part(), part.WhichOneof("content")
+        first = runs[-1][0] if runs else t.Part()
+        kind = part.WhichOneof("content")
         alike = part.filename in ("", first.filename) and part.media_type in ("", first.media_type)
         if alike and kind in ("text", "raw") and first.HasField(kind):
             runs[-1].append(part)
         else:
             runs.append([part])
-    for run in (run for run in runs if len(run) > 1):
-        whole = t.Part(filename=run[0].filename, media_type=run[0].media_type)
-        if run[0].HasField("text"):
-            whole.text = "".join(part.text for part in run)
-        else:
-            whole.raw = b"".join(part.raw for part in run)
-        run[0] = whole
-    return [run[0] for run in runs]
+    return [_whole(run) for run in runs]
+
+
+def _whole(chunks: list[t.Part]) -> t.Part:
+    first = chunks[0]
+    if len(chunks) == 1:
+        return first
+    whole = t.Part(filename=first.filename, media_type=first.media_type)
+    if first.HasField("text"):
+        whole.text = "".join(part.text for part in chunks)
+    else:
+        whole.raw = b"".join(part.raw for part in chunks)
+    return whole
+
+
+def _suffix_for(part: t.Part) -> str:
+    usual = _SUFFIXES.get(part.WhichOneof("content") or "", ".bin")
+    return mimetypes.guess_extension(part.media_type) or usual
 
 
 def _file_name(wanted: str, part: t.Part) -> tuple[str, str]:
     """A stem and a suffix that name a plain, visible file on any system."""
     last = re.split(r"[/\\]", wanted)[-1]
     name = "".join(c if c.isprintable() and c not in '<>:"|?*' else "_" for c in last).lstrip(".-~ ").rstrip(". ")
-    stem, suffix = Path(name).stem, Path(name).suffix
+    stem = Path(name).stem
+    suffix = Path(name).suffix
     if not re.fullmatch(r"\.\w{1,10}", suffix):
-        usual = ".txt" if part.HasField("text") else ".json" if part.HasField("data") else ".bin"
-        stem, suffix = name, "" if part.filename and name else mimetypes.guess_extension(part.media_type) or usual
+        stem = name
+        suffix = "" if part.filename and name else _suffix_for(part)
     if re.match(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", stem, re.I):
         stem = f"_{stem}"
-    return stem.encode()[:150].decode(errors="ignore") or "artifact", suffix
+    return stem.encode()[:_STEM_BYTES].decode(errors="ignore") or "artifact", suffix
 
 
 def save(result: Result, folder: Path) -> Iterator[Path]:
@@ -133,9 +149,9 @@ def save(result: Result, folder: Path) -> Iterator[Path]:
             content = part.raw or part.text.encode()
             if part.HasField("data"):
                 content = json.dumps(read_value(part.data), indent=2, ensure_ascii=False).encode() + b"\n"
-            stem, suffix = name = _file_name(part.filename or artifact.name, part)
-            for number in counts[name]:
-                path = folder / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}"
+            stem, suffix = _file_name(part.filename or artifact.name, part)
+            for number in counts[stem, suffix]:
+                path = folder / (f"{stem}-{number}{suffix}" if number > 1 else stem + suffix)
                 try:
                     with path.open("xb") as file:  # Never replaces a file, nor follows a link.
                         file.write(content)

@@ -63,7 +63,8 @@ def credentials(options: Options, card: t.AgentCard) -> tuple[dict[str, str], di
     query = {}
     if options.bearer:
         headers["authorization"] = f"Bearer {options.bearer.strip().removeprefix('Bearer ')}"
-    if key := (options.api_key or "").strip():
+    key = (options.api_key or "").strip()
+    if key:
         schemes = (card.security_schemes[name].api_key_security_scheme for name in sorted(card.security_schemes))
         scheme = next((s for s in schemes if s.name), t.APIKeySecurityScheme(name="x-api-key"))
         if scheme.location == "query":
@@ -223,7 +224,8 @@ async def connected(options: Options, located: Located | None = None) -> AsyncIt
             logger.info("about the card: %s", problem)
         if demanded and _generation(client.version) is not demanded:
             message = f"the agent speaks A2A {client.version}, not {demanded.version}"
-            raise Failure("VersionNotSupportedError", message, f"pass --a2a-version {client.version}", -32009)
+            hint = f"pass --a2a-version {client.version}"
+            raise Failure("VersionNotSupportedError", message, hint, e.VersionNotSupportedError.code)
         if asked and client.transport not in asked:
             note("warning", f"{' or '.join(asked)} is not available, so {client.transport} is used")
         yield client
