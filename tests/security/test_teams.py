@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from types import SimpleNamespace
 from urllib.parse import unquote
@@ -194,6 +194,27 @@ async def test_the_hook_decides_once_and_sees_only_the_right_agent(hooked, way, 
             hooked.seen.clear()
             assert await status_of(calls, operation, tenant) == "OK"
             assert hooked.seen == seen
+
+
+async def test_a_hook_may_hide_every_error_or_keep_its_call_and_still_has_the_right_agent(upstream):
+    kept = []
+
+    def hook(call):
+        kept.append(call)
+        with suppress(BaseException):
+            if "x-look" in call.headers and call.agent == "closed":
+                return None
+        return Caller("alice")
+
+    agents = {name: {"upstream": upstream.url} for name in ("open", "closed")}
+    async with running(None, store="memory", agents=agents, authenticate=hook) as bridge:
+        async with client(bridge) as calls:
+            await calls.list(tenant="open")
+        assert [call.agent for call in kept] == ["open"]
+        async with client(bridge, headers={"x-look": "1"}) as calls:
+            await calls.list(tenant="open")
+            with pytest.raises(e.UnauthenticatedError):
+                await calls.list(tenant="closed")
 
 
 async def test_a_stranger_is_refused_before_the_body_that_names_the_agent_is_read(hooked):

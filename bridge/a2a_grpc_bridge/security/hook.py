@@ -21,10 +21,15 @@ class AgentNotKnown(BaseException):
 class _EarlyCall(Call):
     """A call whose agent is named in a body that has not been read."""
 
-    __slots__ = ()
+    was_stopped = False
+    whole: Call | None = None
+    """Set once the hook has returned, for a hook that keeps the call."""
 
     @property
     def agent(self) -> str:
+        if self.whole:
+            return self.whole.agent
+        self.was_stopped = True
         raise AgentNotKnown
 
     @agent.setter
@@ -41,12 +46,17 @@ async def ask(hook: Hook, call: Call) -> Caller | None:
 
 
 async def ask_early(hook: Hook, call: Call) -> Caller | None:
-    """Raises `AgentNotKnown` at the moment when the hook looks at the agent.
+    """Raises `AgentNotKnown` if the hook looks at the agent, which stops it at that moment.
 
     So a hook never sees a wrong name, and whatever it can decide without one is decided before the body is read.
     """
     early = _EarlyCall(**{name: getattr(call, name) for name in _KNOWN_EARLY})
-    caller = await ask(hook, early)
+    try:
+        caller = await ask(hook, early)
+    finally:
+        early.whole = call
+        if early.was_stopped:  # Even if it caught that: what it decided next was not about the right agent.
+            raise AgentNotKnown
     for name in _KNOWN_EARLY:  # A hook may change the call that it is given.
         setattr(call, name, getattr(early, name))
     return caller
