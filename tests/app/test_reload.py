@@ -116,6 +116,17 @@ async def test_a_new_key_works_at_once_and_its_holders_other_key_keeps_its_strea
         assert state((await collect(stream))[-1]) == t.TASK_STATE_COMPLETED
 
 
+async def test_the_last_key_is_revoked_by_commenting_it_out(keyed, files):
+    async with client(keyed, headers=key_of("alice")) as alice:
+        stream = await opened(alice.stream("hold a"))
+        files.keys.write_text("# alice:key-of-alice\n")
+        await keyed.reload()
+        for refused in (collect(stream), alice.list()):
+            with pytest.raises(e.UnauthenticatedError):
+                await refused
+        keyed.held.release("a")
+
+
 async def test_a_key_that_is_revoked_while_its_request_arrives_is_refused(keyed, files):
     async def body():
         yield b'{"message": {"messageId": "1", "role": "ROLE_USER", '

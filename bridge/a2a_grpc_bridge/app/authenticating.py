@@ -46,7 +46,7 @@ def _hook(settings: Settings) -> Hook | None:
 def authenticator_of(settings: Settings, earlier: Authenticator | None) -> Authenticator | None:
     """`earlier` is the one in use, at a reload."""
     before = earlier.ways if earlier else Ways()
-    keys = ApiKeys(settings.api_keys) if settings.api_keys else None
+    keys = ApiKeys(settings.api_keys, replaces_keys=before.keys is not None) if settings.api_keys else None
     token_options = fingerprint(settings, _TOKEN_OPTIONS)
     # The issuer's keys are kept, since it may be down.
     tokens = before.tokens if token_options == before.token_options else _tokens(settings)

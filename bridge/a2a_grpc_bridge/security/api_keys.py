@@ -34,11 +34,13 @@ class ApiKeys:
     header = "x-api-key"
     declared = t.SecurityScheme(api_key_security_scheme=t.APIKeySecurityScheme(location="header", name="X-API-Key"))
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, replaces_keys: bool = False) -> None:
+        """A file that `replaces_keys` revokes them all if it has only comments. An empty one may be half saved."""
+        text = read_text(path, "the key file")
         # Looked up by digest, so that the time taken says nothing about a key.
         self._callers: dict[bytes, Caller] = {}
-        for number, line in enumerate(read_text(path, "the key file").split("\n"), 1):
-            name, _, key = (text.strip() for text in line.partition(":"))
+        for number, line in enumerate(text.split("\n"), 1):
+            name, _, key = (half.strip() for half in line.partition(":"))
             if not line.strip() or name.startswith(_COMMENTS):
                 continue
             problem = _problem(name, key)
@@ -46,8 +48,12 @@ class ApiKeys:
                 raise SetupError(f"{path}, line {number}: {problem}")
             if self._callers.setdefault(_sha256(key), Caller(name, scheme="api-key")).name != name:
                 raise SetupError(f"{path}, line {number}: this key already belongs to another name")
-        if not self._callers:
+        if self._callers:
+            return
+        if not replaces_keys:
             raise SetupError(f"{path} holds no keys; write one name:key on each line")
+        if not text.strip():
+            raise SetupError(f"{path} holds no keys; to revoke them all, leave a # comment in it")
 
     @property
     def holders(self) -> set[str]:
