@@ -1,6 +1,7 @@
 """The options as keyword arguments, so that a type checker finds a misspelled one. `settings/` says what they mean."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
@@ -10,7 +11,7 @@ from a2a_grpc_bridge.security.hook import Hook
 _Text = str | None
 _Flag = bool | None
 _Count = int | None
-_Seconds = float | str | None
+_Seconds = float | timedelta | str | None
 _Size = int | str | None
 _File = str | PathLike[str] | None
 _Words = Sequence[str] | None

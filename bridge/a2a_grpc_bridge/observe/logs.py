@@ -30,7 +30,7 @@ class _Formatter(logging.Formatter):
         call = CALL.get()
         headers = call.headers if call else {}
         ids = {
-            "agent": AGENT.get(),
+            "agent": AGENT.get() or (call.agent if call else ""),
             "task_id": getattr(record, "task_id", "") or TASK_ID.get() or headers.get("x-task-id", "")[:128],
             "trace_id": headers.get("traceparent", "")[3:35] or headers.get("x-trace-id", "")[:128],
         }

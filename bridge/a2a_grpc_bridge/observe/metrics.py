@@ -100,7 +100,7 @@ class Metrics(Collector):
     def card_fetched(self, agent: str, seconds: float) -> None:
         self.of(agent).card_fetch.observe(seconds)
 
-    def webhook_attempted(self, delivered: bool, agent: str = "") -> None:
+    def webhook_attempted(self, delivered: bool, agent: str) -> None:
         self.of(agent).webhooks.labels("delivered" if delivered else "failed").inc()
 
     def turn_ended(self, outcome: Outcome) -> None:
