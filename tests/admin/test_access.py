@@ -66,6 +66,7 @@ async def test_every_method_refuses_all_but_operators_and_records_each_call_once
     *refused, erased, forgotten = lines
     expected = [(f"admin.{method}", status) for _, status in refusals for method in METHODS]
     assert [(line["operation"], line["status"]) for line in refused] == expected
+    assert {line["reason"] for line in refused} == {status for _, status in refusals}
     assert {line["caller"] for line in refused} == {"", "ann"}
     assert {"caller": "olga", "status": "OK", "task_id": task.id, "subject": "ann"}.items() <= erased.items()
     assert {"operation": "admin.EraseCaller", "subject": "bob", "count": 0}.items() <= forgotten.items()

@@ -5,11 +5,11 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
-from a2a_grpc.errors import A2AError, InternalError, TaskNotFoundError
-from a2a_grpc.generations import GENERATIONS
-from a2a_grpc.service import GET, PUSH_OPERATIONS, SEND, STREAM, A2AService, AnyOperation, Call, Dispatcher, Stream
+from a2a_grpc.errors import A2AError, InternalError
+from a2a_grpc.service import PUSH_OPERATIONS, A2AService, AnyOperation, Call, Dispatcher, Stream
 from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import STOPPED
 from a2a_grpc.types import SendMessageRequest, StreamResponse
@@ -37,12 +37,6 @@ def _is_last(event: StreamResponse) -> bool:
     return state in STOPPED or event.HasField("message")
 
 
-def _is_look_before_send(operation: AnyOperation | None, call: Call) -> bool:
-    """Where the caller names the task, a send first asks whether it exists. That it does not is no refusal."""
-    is_sending = call.operation in (SEND.name, STREAM.name)
-    return operation is GET and is_sending and GENERATIONS[call.version].caller_names_tasks
-
-
 def _for_caller(error: BaseException, doing: str) -> BaseException:
     """The last resort for bugs: whatever goes wrong, a caller gets an `A2AError`."""
     if isinstance(error, Exception) and not isinstance(error, A2AError):
@@ -60,6 +54,19 @@ def status_of(error: BaseException | None, call: Call) -> str:
     return "DEADLINE_EXCEEDED" if (call.remaining() or 1) < 0.1 else "CANCELLED"
 
 
+def _reason_of(error: BaseException | None) -> str:
+    return error.reason if isinstance(error, A2AError) else ""
+
+
+@dataclass(slots=True)
+class _Ending:
+    """What the audit log will say of a call that takes several operations."""
+
+    status: str = "OK"
+    reason: str = ""
+    task_id: str = ""
+
+
 def record_turn(metrics: Metrics, audit: Audit, outcome: Outcome) -> None:
     metrics.turn_ended(outcome)
     audit.turn(outcome)
@@ -71,6 +78,8 @@ class Observed(Dispatcher):
         self._metrics = metrics
         self._tracer = tracer
         self._audit = audit
+        self._endings: dict[int, _Ending] = {}
+        """By the `id` of each call that is inside `as_one`."""
 
     def _ended(
         self,
@@ -90,9 +99,13 @@ class Observed(Dispatcher):
         task_id = _task_id(operation, request, response) if operation else ""
         if debugging:
             logger.debug("%s over %s %s: %s", name, call.transport, call.version, status, extra={"task_id": task_id})
-        if isinstance(error, TaskNotFoundError) and _is_look_before_send(operation, call):
+        reason = _reason_of(error)
+        ending = self._endings.get(id(call))
+        if ending:
+            ending.status = status
+            ending.reason = reason
+            ending.task_id = task_id or ending.task_id
             return
-        reason = error.reason if isinstance(error, A2AError) else ""
         asked_for = operation.name if operation else call.operation
         self._audit.call(call, asked_for or name, status, task_id, time.monotonic() - began, reason)
 
@@ -124,6 +137,27 @@ class Observed(Dispatcher):
         self._ended(None, None, None, call, time.monotonic(), error)
 
     @contextmanager
+    def as_one(self, operation: AnyOperation, call: Call) -> Iterator[None]:
+        """Gives one audit line to all the operations that the block makes for a call.
+
+        It ends as the last of them did, unless the block fails.
+        """
+        began = time.monotonic()
+        ending = _Ending()
+        self._endings[id(call)] = ending
+        try:
+            yield
+        except (A2AError, asyncio.CancelledError) as error:
+            ending.status = status_of(error, call)
+            ending.reason = _reason_of(error)
+            raise
+        finally:
+            del self._endings[id(call)]
+            if self._audit.is_on:
+                seconds = time.monotonic() - began
+                self._audit.call(call, operation.name, ending.status, ending.task_id, seconds, ending.reason)
+
+    @contextmanager
     def action(self, operation: str, call: Call) -> Iterator[Details]:
         """Records an operator's call, however the block ends. The block fills in what it was about."""
         CALL.set(call)
@@ -135,6 +169,8 @@ class Observed(Dispatcher):
         except BaseException as error:
             told = _for_caller(error, operation)
             status = status_of(told, call)
+            if isinstance(told, A2AError):
+                details["reason"] = told.reason
             raise told from None
         finally:
             self._metrics.of(call.agent).calls[call.transport, call.version, operation, status] += 1
