@@ -1,6 +1,7 @@
 """Runs one A2A call in any of gRPC's framings: reads its request, asks the service, and writes the replies."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -23,6 +24,13 @@ from a2a_grpc.values import FieldError
 OWED = (s.SEND, s.STREAM, s.CANCEL, s.CREATE_PUSH)
 """Their replies tell of work that has been done."""
 
+AsOne = Callable[[s.AnyOperation, s.Call], AbstractContextManager[None]]
+"""Records all the operations that a block makes for a call as that one."""
+
+
+def unrecorded(operation: s.AnyOperation, call: s.Call) -> AbstractContextManager[None]:
+    return nullcontext()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Site:
@@ -36,6 +44,7 @@ class Site:
     file_bytes: FileBytes | None = None
     on_unread: Callable[[s.Call, A2AError], None] = lambda call, error: None
     """Hears of requests that are refused before the service sees them."""
+    as_one: AsOne = unrecorded
 
     @cached_property
     def departures(self) -> Departures:

@@ -115,6 +115,7 @@ asgi_app(demo, stor="memory")
 @pytest.mark.timeout(600)
 def test_a_misspelled_option_fails_a_strict_type_check(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "--no-error-summary", tmp_path / "program.py"]
+    flags = ["--strict", "--follow-imports=silent", "--no-error-summary"]
+    command = [sys.executable, "-m", "mypy", *flags, tmp_path / "program.py"]
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     assert [line.split(":")[1] for line in output.splitlines() if "error:" in line] == ["7", "8", "9"], output

@@ -20,7 +20,8 @@ from tests.support.one_port import FRAMINGS, framed
 from tests.support.operating import fetch, metric
 from tests.support.processes import Served
 from tests.support.security import ALICE, BOB
-from tests.support.wire import http
+from tests.support.typed import agent_with, card_of, failure, record, reflected
+from tests.support.wire import http, rpc
 
 WAYS = (*CURRENT, *OLDER, *FRAMINGS[1:])
 KEYS = {"time", "event", "caller", "scheme", "agent", "operation", "status", "task_id", "peer", "duration"}
@@ -80,6 +81,37 @@ async def test_each_call_has_one_line_on_every_transport_and_framing(log, keys):
     for secret in ("private", "key-of", "wrong-key"):
         assert secret not in log.path.read_text()
     assert stat.S_IMODE(log.path.stat().st_mode) == 0o600
+
+
+async def test_a_call_that_takes_several_operations_has_one_line(log):
+    message = {"role": "user", "parts": [{"type": "text", "text": "hello"}]}
+    async with running(demo, audit_log=log.path) as server:
+        for method in ("tasks/send", "tasks/send", "tasks/sendSubscribe"):
+            await rpc(server, method, {"id": "named", "message": message})
+        await rpc(server, "tasks/pushNotificationConfig/get", {"id": "named"})
+    assert log.columns("call", "operation", "status", "task_id") == [
+        ("SendMessage", "OK", "named"),
+        ("SendMessage", "OK", "named"),
+        ("SendStreamingMessage", "OK", "named"),
+        ("GetTaskPushNotificationConfig", "NOT_FOUND", "named"),
+    ]
+
+
+async def test_a_typed_call_has_one_line_with_the_status_that_its_caller_got(log):
+    async def give_up(turn):
+        await turn.progress("trying")
+        raise RuntimeError
+
+    card = card_of({"book": (record(), record())})
+    card.capabilities.streaming = False  # So that the typed stream has to poll.
+    async with running(agent_with(card, give_up), audit_log=log.path) as server, reflected(server) as stubs:
+        failed = await failure(stubs.stream("travel.v1.Travel/BookStream"))
+        task_id = failed.metadata["taskId"]
+        await failure(stubs.call("travel.v1.Travel/Book", a2a_task_id=task_id))
+    assert log.columns("call", "operation", "status", "reason", "task_id") == [
+        ("SendStreamingMessage", "ABORTED", "TASK_FAILED", task_id),
+        ("GetTask", "ABORTED", "TASK_FAILED", task_id),
+    ]
 
 
 @pytest.mark.parametrize("way", ["grpc", "1.0", "http+json", "connect", "web"])

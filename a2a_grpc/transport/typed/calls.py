@@ -70,7 +70,8 @@ class TypedMethods:
         except e.A2AError as error:
             site.on_unread(call, error)
             raise
-        return await typed.answer()
+        with site.as_one(typed.operation(), call):
+            return await typed.answer()
 
 
 class _TypedCall:
@@ -86,6 +87,13 @@ class _TypedCall:
         self._task = t.Task()
         """As far as it is known."""
         self._announced = False
+
+    def operation(self) -> s.AnyOperation:
+        """What the call amounts to, once it has been received."""
+        is_stream = self._route.shape is Shape.STREAM
+        if self._request is None:
+            return s.SUBSCRIBE if is_stream else s.GET
+        return s.STREAM if is_stream else s.SEND
 
     async def receive(self) -> None:
         call = self._call

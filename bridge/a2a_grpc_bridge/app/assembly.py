@@ -60,6 +60,7 @@ class Parts:
                 card=self.publisher.card,
                 file_bytes=settings.file_bytes,
                 on_unread=self.observed.unread,
+                as_one=self.observed.as_one,
             )
         )
         registry = Registry(self.access.listed_for, self.publisher.card, settings.public_url, self.observed.unread)
@@ -75,6 +76,7 @@ class Parts:
             names=roster,
             card=self.publisher.card,
             look_up=backend.service.get_task,
+            as_one=self.observed.as_one,
             file_bytes=settings.file_bytes,
             methods=self.methods,
         )

@@ -131,7 +131,7 @@ def announce_store(plan: Plan) -> None:
         others = sorted(path for path in own.parent.glob("*.sqlite") if not path.samefile(own))
         if others:
             logger.warning(
-                "%s is beside it. If this agent had another name, --store sqlite:%s gives it those tasks back",
-                " and ".join(map(str, others)),
+                "beside it: %s. If this agent had another name, --store sqlite:%s gives it those tasks back",
+                ", ".join(map(str, others)),
                 others[0] if len(others) == 1 else "PATH",
             )

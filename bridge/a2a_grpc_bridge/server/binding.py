@@ -11,6 +11,7 @@ from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL
 from a2a_grpc.limits import Limits
+from a2a_grpc.transport.handler import AsOne
 from a2a_grpc.transport.methods import Methods
 from a2a_grpc.transport.v03 import FileBytes
 from a2a_grpc.validation import check_body
@@ -33,6 +34,7 @@ class Site:
     """The public card, given a tenant and the origin at which the caller reached us."""
     look_up: Callable[[t.GetTaskRequest, s.Call], Awaitable[t.Task]]
     """Reads a task without counting a call. It is only for a call that has already been admitted."""
+    as_one: AsOne
     file_bytes: FileBytes | None
     """The form of every 0.3 caller's files. None leaves it to the user agent."""
     methods: Methods

@@ -9,7 +9,7 @@ from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.generations import GENERATIONS, V0_1, V0_3, V1_0, Generation
 from a2a_grpc.limits import Limits
-from a2a_grpc.transport.handler import set_tenant
+from a2a_grpc.transport.handler import AsOne, set_tenant, unrecorded
 from a2a_grpc.transport.v03 import with_final
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects import V01, V02, V03, V1
@@ -50,7 +50,7 @@ def claim(exchange: Exchange, site: Site) -> "JsonRpc | None":
     tenant, _, rest = exchange.path[1:].partition("/")
     if rest or f"/{tenant}" in ROUTES.fixed:
         return None
-    return JsonRpc(site.limits, exchange.version, tenant and unquote(tenant))
+    return JsonRpc(site.limits, exchange.version, tenant and unquote(tenant), site.as_one)
 
 
 def _find(name: str, version: str) -> _Method:
@@ -71,11 +71,12 @@ class JsonRpc:
     operation = ""
     content_type = b"application/json"
 
-    def __init__(self, limits: Limits, version: str = "", tenant: str = "") -> None:
+    def __init__(self, limits: Limits, version: str = "", tenant: str = "", as_one: AsOne = unrecorded) -> None:
         """The version and the tenant are those that the request states outside its body."""
         self._limits = limits
         self._version = version
         self.tenant = tenant
+        self._as_one = as_one
         self._id: str | int | float | None = None
         self._dialect = _UNTRANSLATED
         self._generation: Generation | None = None
@@ -125,11 +126,11 @@ class JsonRpc:
     def run(self, service: s.A2AService, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         generation = GENERATIONS[call.version]
         if self._names_no_webhook:
-            return _any_webhook(service, request, call)
+            return _any_webhook(service, request, call, self._as_one)
         if operation is s.EXTENDED_CARD and not generation.types_errors:
             return _extended_card(service, request, call)
         if generation.caller_names_tasks:
-            service = NamedTasks(service, str(self._id))
+            service = NamedTasks(service, str(self._id), self._as_one)
         answer = operation.on(service, request, call)
         return with_final(answer) if operation.streaming and generation.marks_final else answer
 
@@ -155,18 +156,19 @@ class JsonRpc:
 
 
 async def _any_webhook(
-    service: s.A2AService, request: t.GetTaskPushNotificationConfigRequest, call: s.Call
+    service: s.A2AService, request: t.GetTaskPushNotificationConfigRequest, call: s.Call, as_one: AsOne
 ) -> s.PushConfig:
     """A get that names no webhook means the one under the task's own id, or else the task's first."""
     listing = t.ListTaskPushNotificationConfigsRequest(tenant=request.tenant, task_id=request.task_id)
-    try:
-        return await service.get_task_push_notification_config(request, call)
-    except e.TaskNotFoundError:
-        with suppress(e.PushNotificationNotSupportedError, e.UnsupportedOperationError, e.PermissionDeniedError):
-            page = await service.list_task_push_notification_configs(listing, call)
-            if page.configs:
-                return page.configs[0]
-        raise
+    with as_one(s.GET_PUSH, call):
+        try:
+            return await service.get_task_push_notification_config(request, call)
+        except e.TaskNotFoundError:
+            with suppress(e.PushNotificationNotSupportedError, e.UnsupportedOperationError, e.PermissionDeniedError):
+                page = await service.list_task_push_notification_configs(listing, call)
+                if page.configs:
+                    return page.configs[0]
+            raise
 
 
 async def _extended_card(service: s.A2AService, request: t.GetExtendedAgentCardRequest, call: s.Call) -> t.AgentCard:

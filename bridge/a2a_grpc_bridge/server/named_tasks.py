@@ -11,6 +11,7 @@ from a2a_grpc import types as t
 from a2a_grpc.errors import InvalidParamsError, TaskNotFoundError, UnsupportedOperationError
 from a2a_grpc.task.events import cut_history
 from a2a_grpc.task.states import RUNNING, STOPPED, WAITING
+from a2a_grpc.transport.handler import AsOne
 from a2a_grpc.values import digest
 from a2a_grpc_bridge.dialects.v01 import MESSAGE_ID_PREFIX
 
@@ -28,7 +29,8 @@ def _check_is_ours(task: t.Task, request: t.SendMessageRequest, call: s.Call) ->
 
 
 class NamedTasks(s.Dispatcher):
-    def __init__(self, service: s.A2AService, request_id: str) -> None:
+    def __init__(self, service: s.A2AService, request_id: str, as_one: AsOne) -> None:
+        self._as_one = as_one
         self._service = service
         self._request_id = request_id
 
@@ -76,6 +78,10 @@ class NamedTasks(s.Dispatcher):
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         if operation is not s.SEND:
             return await operation.on(self._service, request, call)
+        with self._as_one(operation, call):
+            return await self._send(request, call)
+
+    async def _send(self, request: t.SendMessageRequest, call: s.Call) -> t.SendMessageResponse:
         async with self._sending(request, call) as task:
             if task is None:
                 response = await self._service.send_message(request, call)
@@ -87,6 +93,12 @@ class NamedTasks(s.Dispatcher):
         return t.SendMessageResponse(task=cut_history(task, request.configuration))
 
     async def stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
+        with self._as_one(operation, call):
+            async with aclosing(self._stream(operation, request, call)) as events:
+                async for event in events:
+                    yield event
+
+    async def _stream(self, operation: s.AnyOperation, request: Any, call: s.Call) -> s.Stream:
         async with AsyncExitStack() as stack:
             task = await stack.enter_async_context(self._sending(request, call)) if operation is s.STREAM else None
             events = self._rejoin(task, request.tenant, call) if task else operation.on(self._service, request, call)

@@ -118,13 +118,14 @@ def task_subscribe(id: TaskId, history: History = None, save: Save = None) -> No
     """Follow a task until it finishes or asks for something."""
 
 
+def _add_group(app: typer.Typer, noun: str, about: str, *commands: Callable[..., None]) -> None:
+    group = typer.Typer(cls=Group, no_args_is_help=True)
+    app.add_typer(group, name=noun, help=about)
+    for command in commands:
+        _add(group, command.__name__.removeprefix(f"{noun}_"), command)
+
+
 def add_to(app: typer.Typer) -> None:
     _add(app, "send", send)
-    for noun, about, commands in (
-        ("card", "Read an agent's card.", [card_get]),
-        ("task", "Get, list, cancel and follow tasks.", [task_get, task_list, task_cancel, task_subscribe]),
-    ):
-        group = typer.Typer(cls=Group, no_args_is_help=True)
-        app.add_typer(group, name=noun, help=about)
-        for command in commands:
-            _add(group, command.__name__.partition("_")[2], command)
+    _add_group(app, "card", "Read an agent's card.", card_get)
+    _add_group(app, "task", "Get, list, cancel and follow tasks.", task_get, task_list, task_cancel, task_subscribe)
