@@ -29,8 +29,9 @@ _ANY_FRAMING = 8
 OPAQUE = "@bytes"
 # The 0.3 Python SDK has no ErrorInfo, but starts its message with the error's class name.
 _CLASS_NAME = re.compile(r"(?:Authenticated)?(\w+?)Error: ")
-# gRPC refuses a large message by itself, before any code of ours sees it.
-_TOO_LARGE = re.compile(r"larger than max \([0-9]+ vs\. ([0-9]{1,10})\)")
+# gRPC refuses a large message by itself, before any code of ours sees it. Each library has words of its own.
+_TOO_LARGE = re.compile(r"larger than max|decompresses to a size larger|message exceeds (the )?maximum")
+_STATED_LIMIT = re.compile(r"larger than max \([0-9]+ vs\.? ([0-9]{1,10})\)")
 # gRPC has no status for a stream that a proxy has reset. Only its own words tell.
 _RESET = re.compile(r"RST_STREAM|Stream removed")
 
@@ -51,7 +52,8 @@ def _pack(detail: e.Detail) -> any_pb2.Any:
 
 
 def _unpack(packed: any_pb2.Any) -> e.Detail:
-    struct, value = Struct(), Value()
+    struct = Struct()
+    value = Value()
     try:
         if packed.Unpack(struct) and "@type" in struct.fields:
             return read_struct(struct)
@@ -138,13 +140,21 @@ def _details(trailer: str | bytes | None) -> list[e.Detail]:
 
 def _from_text(code: grpc.StatusCode, message: str) -> e.A2AError | None:
     """The error that a status with no details names in its message."""
-    size = _TOO_LARGE.search(message)
-    if size and code is grpc.StatusCode.RESOURCE_EXHAUSTED:
-        what = "the agent's reply" if "CLIENT:" in message else "the message"
-        return e.ResourceExhaustedError.past("max_message_size", int(size[1]), f"{what} is too large")
+    if code is grpc.StatusCode.RESOURCE_EXHAUSTED and _TOO_LARGE.search(message):
+        return _too_large(message)
     named = _CLASS_NAME.match(message)
     if not named:
         return None
     reason = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", named[1]).upper()
     error = e.restore(message, [{"@type": e.ERROR_INFO, "domain": "a2a-protocol.org", "reason": reason}])
     return error if error.typed else None
+
+
+def _too_large(message: str) -> e.A2AError:
+    """It names the limit, so that nobody takes the agent for busy and tries again."""
+    limit = _STATED_LIMIT.search(message)
+    if limit is None:
+        text = f"a message is past max_message_size, or the agent's own limit: {message}"
+        return e.ResourceExhaustedError(text, metadata={"limit": "max_message_size"})
+    what = "the agent's reply" if "CLIENT:" in message else "the message"
+    return e.ResourceExhaustedError.past("max_message_size", int(limit[1]), f"{what} is too large")
