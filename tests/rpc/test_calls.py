@@ -159,6 +159,7 @@ BAD = {
     "unknown compression": (envelope(HELLO, 1), {"grpc-encoding": "snappy"}, e.MethodNotFoundError, "gzip"),
     "not gzip": (envelope(HELLO, 1), GZIP, e.InvalidRequestError, "not gzip"),
     "half of gzip": (envelope(gzip.compress(HELLO)[:-12], 1), GZIP, e.InvalidRequestError, "not gzip"),
+    "two of gzip": (envelope(gzip.compress(HELLO) * 2, 1), GZIP, e.InvalidRequestError, "goes on after"),
     "a bomb": (envelope(zlib.compress(bytes(20 * MIB)), 1), GZIP, e.ResourceExhaustedError, "max_message_size"),
     "another version": (envelope(HELLO), {"a2a-version": "0.3"}, e.VersionNotSupportedError, "1.0"),
 }

@@ -32,6 +32,12 @@ def _check_size(limit: SizeLimit, size: int) -> None:
         raise with_status(limit.refusal(), 413)
 
 
+def _check_is_padding(rest: bytes) -> None:
+    """A second gzip member would be lost, and the first may pass for the whole message."""
+    if rest.strip(b"\0\r\n"):
+        raise e.InvalidRequestError("the body goes on after its compressed data; compress it as one piece")
+
+
 class Allowance:
     __slots__ = ("_call", "_holds", "_limits")
 
@@ -89,6 +95,7 @@ class Allowance:
                     await self._grow_to(len(packed) + len(body))
                     piece = inflater.decompress(inflater.unconsumed_tail, MIB)
                 if inflater.eof:
+                    _check_is_padding(inflater.unused_data + packed[start + SMALL :])
                     break
         # Half of a protobuf message may pass for a whole one.
         if packed and not inflater.eof:
