@@ -40,7 +40,8 @@ class Site:
     limits: Limits
     greet: Callable[[s.Call, str], Awaitable[None] | None] = lambda call, named: None
     """Notes the agent that a call names outside its request, and identifies the caller before that is read."""
-    card: Callable[[str], Awaitable[t.AgentCard]] | None = None
+    card: Callable[[str, str], Awaitable[t.AgentCard]] | None = None
+    """The public card, given a tenant and the origin at which the caller reached us."""
     file_bytes: FileBytes | None = None
     on_unread: Callable[[s.Call, A2AError], None] = lambda call, error: None
     """Hears of requests that are refused before the service sees them."""
@@ -166,7 +167,7 @@ class Handler:
         except UnsupportedOperationError:
             if not self._site.card:
                 raise
-            return await self._site.card(request.tenant)
+            return await self._site.card(request.tenant, call.origin)
 
     async def _stream(self, wire: Wire) -> None:
         call = wire.call

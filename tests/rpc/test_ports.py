@@ -235,6 +235,15 @@ async def test_the_mounted_app_serves_browsers_under_a_prefix(framing):
         assert texts(*await collect(calls.stream("chunks 3"))) == chunks(3)
 
 
+async def test_the_mounted_apps_03_card_says_where_its_caller_reached_it():
+    a2a = asgi_app(demo, store="memory", grace=0)
+    app = FastAPI(lifespan=a2a.lifespan)
+    app.mount("/a2a", a2a)
+    async with under_uvicorn(app) as url:
+        _, _, card = await http("POST", f"{url}/a2a/a2a.v1.A2AService/GetAgentCard", json={})
+    assert json.loads(card)["url"] == f"{url}/a2a/"
+
+
 @pytest.mark.slow
 def test_the_banner_of_one_port_gives_commands_that_work():
     port = free_port()
