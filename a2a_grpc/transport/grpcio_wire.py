@@ -20,6 +20,8 @@ from a2a_grpc.transport.status import to_status
 from a2a_grpc.transport.wire import BINARY, Procedure, Shape, SizeLimit, Wire
 
 Context = grpc.aio.ServicerContext[Any, Any]
+# A caller's clock ends the call a little before ours would.
+_DEADLINE_MARGIN = 0.1
 
 
 @dataclass(slots=True, kw_only=True)
@@ -83,7 +85,8 @@ class GrpcioWire:
         try:
             await self._context.send_initial_metadata(())
         except (asyncio.CancelledError, grpc.aio.InternalError):
-            if (self.call.remaining() or 1) < 0.1:
+            remaining = self.call.remaining()
+            if remaining is not None and remaining < _DEADLINE_MARGIN:
                 raise DeadlineExceededError("the call's deadline has passed") from None
             raise limit.refusal() from None
 

@@ -14,8 +14,8 @@ from a2a_grpc.budget import SMALL, Stage
 from a2a_grpc.errors import A2AError, InvalidParamsError, UnsupportedOperationError
 from a2a_grpc.guard import account_of
 from a2a_grpc.limits import STOCK_GRPC_MESSAGE_SIZE, Limits
-from a2a_grpc.transport.departures import Departures
-from a2a_grpc.transport.pages import shorten
+from a2a_grpc.transport.large_events import LargeEvents
+from a2a_grpc.transport.page_size import shorten
 from a2a_grpc.transport.services import GrpcService, file_bytes_of
 from a2a_grpc.transport.v03 import FileBytes
 from a2a_grpc.transport.wire import Procedure, Shape, SizeLimit, Wire
@@ -48,8 +48,8 @@ class Site:
     as_one: AsOne = unrecorded
 
     @cached_property
-    def departures(self) -> Departures:
-        return Departures(self.limits.budget)
+    def large_events(self) -> LargeEvents:
+        return LargeEvents(self.limits.budget)
 
 
 def set_tenant(request: Any, in_path: str) -> None:
@@ -171,7 +171,7 @@ class Handler:
 
     async def _stream(self, wire: Wire) -> None:
         call = wire.call
-        departures = self._site.departures
+        large_events = self._site.large_events
         request = await self._receive(wire)
         form = (self._version, wire.codec, self._served.translate and self._file_bytes(call))
         events = self._served.end_stream(self._operation.on(self._site.service, request, call))
@@ -180,12 +180,12 @@ class Handler:
             async for event in events:
                 if first and call.activated:
                     await self._announce(wire)
-                data = departures.encoded(event, form) or self._encode(event, wire)
+                data = large_events.encoded(event, form) or self._encode(event, wire)
                 if len(data) < SMALL:
                     await wire.write(data)
                 else:
                     owed = first and self._operation in OWED
-                    await departures.send(wire, event, form, data, account_of(call), owed)
+                    await large_events.send(wire, event, form, data, account_of(call), owed)
                 first = False
                 del data  # The next event may be long in coming.
         finally:

@@ -9,7 +9,6 @@ from google.protobuf.message import Message
 from a2a_grpc.generations import V0_3, V1_0, Generation
 from a2a_grpc.service import OPERATIONS, AnyOperation, Call, Stream
 from a2a_grpc.transport import SERVICES, v03
-from a2a_grpc.values import FieldError
 
 # The JavaScript SDK adds nothing to its gRPC library's name. It alone among the SDKs follows the specification here.
 _SENDS_RAW_FILES = "grpc-node-js/"
@@ -53,9 +52,7 @@ SERVED = (
 
 def file_bytes_of(call: Call, configured: v03.FileBytes | None) -> v03.FileBytes:
     """How a caller holds files, by its own header, else by the server's option, else by its library."""
-    asked = call.headers.get(v03.FILE_BYTES_HEADER, configured)
-    if asked is None:
-        asked = "raw" if _SENDS_RAW_FILES in call.headers.get("user-agent", "") else "base64"
-    if asked not in ("raw", "base64"):
-        raise FieldError("must be raw or base64", v03.FILE_BYTES_HEADER)
-    return "raw" if asked == "raw" else "base64"
+    known = v03.stated_file_bytes(call.headers) or configured
+    if known:
+        return known
+    return "raw" if _SENDS_RAW_FILES in call.headers.get("user-agent", "") else "base64"

@@ -5,7 +5,7 @@ Most fields have the same name in both, so one function copies by name, and tabl
 
 import base64
 import binascii
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, Literal
 
@@ -22,10 +22,13 @@ from a2a_grpc.values import FieldError
 
 FileBytes = Literal["base64", "raw"]
 FILE_BYTES_HEADER = "a2a-file-bytes"
+_FILE_FORMS: dict[str, FileBytes] = {"raw": "raw", "base64": "base64"}
 
 # What an older generation has no field for travels in metadata, under these keys.
 WRAPPED_DATA = "data_part_compat"
-MEDIA_TYPE, FILENAME, REFERENCES = "a2a.mediaType", "a2a.filename", "a2a.referenceTaskIds"
+MEDIA_TYPE = "a2a.mediaType"
+FILENAME = "a2a.filename"
+REFERENCES = "a2a.referenceTaskIds"
 
 METHODS: dict[s.AnyOperation, tuple[str, type[Message], type[Message]]] = {
     s.SEND: ("SendMessage", old.SendMessageRequest, old.SendMessageResponse),
@@ -293,6 +296,16 @@ _SPECIAL: dict[type, Callable[[Any, Any, FileBytes], None]] = {
     old.ListTaskPushNotificationConfigRequest: _setter("task_id", lambda source: _ids(source.parent, "parent")[0]),
     t.ListTaskPushNotificationConfigsRequest: _setter("parent", lambda source: f"tasks/{source.task_id}"),
 }
+
+
+def stated_file_bytes(headers: Mapping[str, str]) -> FileBytes | None:
+    """How a caller holds files, if its header says."""
+    stated = headers.get(FILE_BYTES_HEADER)
+    if stated is None:
+        return None
+    if stated not in _FILE_FORMS:
+        raise FieldError("must be raw or base64", FILE_BYTES_HEADER)
+    return _FILE_FORMS[stated]
 
 
 def check_cancel(request: Any) -> None:

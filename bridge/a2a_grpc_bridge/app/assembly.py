@@ -28,9 +28,9 @@ from a2a_grpc_bridge.roster import LONE, Roster
 from a2a_grpc_bridge.security.access import Access
 from a2a_grpc_bridge.server.asgi import HttpApp
 from a2a_grpc_bridge.server.binding import Site
-from a2a_grpc_bridge.server.health import Readiness
 from a2a_grpc_bridge.server.pages import Pages
 from a2a_grpc_bridge.server.publishing import Publisher
+from a2a_grpc_bridge.server.readiness import Readiness
 from a2a_grpc_bridge.settings import Settings
 
 logger = logging.getLogger("a2a_grpc")

@@ -24,6 +24,7 @@ from a2a_grpc_bridge.server.exchange import NO_STORE, REFUSAL, Exchange, Receive
 from a2a_grpc_bridge.server.pages import Pages
 
 logger = logging.getLogger("a2a_grpc")
+_CALLER_LEFT = 499
 
 
 def _announce_extensions(exchange: Exchange, call: s.Call) -> None:
@@ -95,7 +96,7 @@ class HttpApp:
         except CallerLeftError:
             # Nobody reads this, but a server or middleware takes a missing reply for a fault of ours.
             if not exchange.started:
-                await exchange.respond(499, b"", b"")
+                await exchange.respond(_CALLER_LEFT, b"", b"")
         except e.A2AError as error:
             if not exchange.is_accounted_for:
                 transport = "http" if isinstance(binding, SelfServing) else binding.transport

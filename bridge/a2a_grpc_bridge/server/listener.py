@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from a2a_grpc_bridge.server.http2.connection import Http2Connection
 
 MAX_HEADER_SIZE = MAX_METADATA_SIZE
+_BACKLOG = 8192
+_TICKS_A_SECOND = 10
 _CLOSE = (b"connection", b"close")
 _REFUSAL = b"HTTP/1.1 %d \r\ncontent-type: application/json\r\nconnection: close\r\ncontent-length: %d\r\n\r\n%b"
 
@@ -39,7 +41,7 @@ def bind(host: str, port: int, option: str) -> socket.socket:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         # As for gRPC, `[::]` takes IPv4 too.
         both = address[0] == "::" and socket.has_dualstack_ipv6()
-        listening = socket.create_server(address[:2], family=family, backlog=8192, dualstack_ipv6=both)
+        listening = socket.create_server(address[:2], family=family, backlog=_BACKLOG, dualstack_ipv6=both)
         # Connections inherit this. asyncio's own loop would not set it on them, and each reply would wait 40 ms.
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listening
@@ -229,7 +231,7 @@ class HttpListener(uvicorn.Server):
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            backlog=8192,
+            backlog=_BACKLOG,
             # Longer than proxies and clients keep theirs, so that we never close under a new request.
             timeout_keep_alive=75,
             timeout_graceful_shutdown=2,
@@ -244,7 +246,7 @@ class HttpListener(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         # One sweep a second is cheaper than a timer for each request.
-        if counter % 10 == 0:
+        if counter % _TICKS_A_SECOND == 0:
             now = time.monotonic()
             for connection in list(self._watched):
                 if connection in self.server_state.connections:

@@ -17,8 +17,8 @@ from a2a_grpc_bridge.dialects.errors_down import DEFAULT_RETRY_SECONDS
 from a2a_grpc_bridge.remote.cards.fetching import CARD_PATHS, INDEX_PATH
 from a2a_grpc_bridge.server.binding import call_of
 from a2a_grpc_bridge.server.exchange import NO_STORE, Exchange
-from a2a_grpc_bridge.server.health import Readiness
 from a2a_grpc_bridge.server.publishing import Publisher
+from a2a_grpc_bridge.server.readiness import Readiness
 from a2a_grpc_bridge.server.rest import ROUTES
 
 _CARD_MAX_AGE = 300

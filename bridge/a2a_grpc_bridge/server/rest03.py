@@ -8,7 +8,7 @@ from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.generations import V0_3
 from a2a_grpc.transport.handler import set_tenant
-from a2a_grpc.transport.v03 import FILE_BYTES_HEADER, FileBytes, with_final
+from a2a_grpc.transport.v03 import FileBytes, stated_file_bytes, with_final
 from a2a_grpc.values import FieldError
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects import rest03
@@ -26,7 +26,6 @@ _ROUTES = Routes(
     ]
 )
 _MARK = f"{rest03.PREFIX}/"
-_FORMS: dict[str, FileBytes] = {"raw": "raw", "base64": "base64"}
 # How the user agent of `fetch` begins. The JavaScript SDK, which adds none of its own, has a file's own bytes.
 _JAVASCRIPT = ("node", "undici", "Bun/", "Deno/", "Mozilla/")
 
@@ -40,15 +39,6 @@ def claim(exchange: Exchange, site: Site) -> Binding | None:
     if tenant_v1.NAME in site.names:
         return None
     return tenant_v1.Undecided(Rest03(exchange, site), exchange, site)
-
-
-def _stated_form(headers: Mapping[str, str]) -> FileBytes | None:
-    stated = headers.get(FILE_BYTES_HEADER)
-    if stated is None:
-        return None
-    if stated not in _FORMS:
-        raise FieldError("must be raw or base64", FILE_BYTES_HEADER)
-    return _FORMS[stated]
 
 
 def _usual_form(headers: Mapping[str, str]) -> FileBytes:
@@ -78,7 +68,7 @@ class Rest03:
         if operation is s.CREATE_PUSH:
             query = exchange.query
             variables["configId"] = query.get("configId") or query.get("config_id", "")
-        stated = _stated_form(exchange.headers)
+        stated = stated_file_bytes(exchange.headers)
         self._file_bytes = stated or self._site.file_bytes or _usual_form(exchange.headers)
         try:
             request = rest03.request_up(operation, fields, variables, self._file_bytes)

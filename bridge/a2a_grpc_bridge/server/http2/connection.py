@@ -30,6 +30,8 @@ _MAX_UNSENT = 4 * MIB
 _HASTY_SECONDS = 0.1
 _STOPPING_SECONDS = 1
 _REMEMBERED_RESETS = 1024
+_UNITS_PER_FRAME = 64
+"""So many bytes of settings, or streams whose windows they change, count as one more idle frame."""
 
 
 class Http2Connection(asyncio.Protocol):
@@ -184,7 +186,8 @@ class Http2Connection(asyncio.Protocol):
         if crowded or self.held + head.size > MAX_HELD or not self._lifetime.takes_streams:
             raise StreamFault(Code.REFUSED_STREAM)
         self._lifetime.last_stream = stream_id
-        stream = self._streams[stream_id] = Stream(self, stream_id, head, self._first_window)
+        stream = Stream(self, stream_id, head, self._first_window)
+        self._streams[stream_id] = stream
         if flags & f.END_STREAM:
             stream.end_request()
         else:
@@ -258,7 +261,7 @@ class Http2Connection(asyncio.Protocol):
             stream.reply.widen(size)
 
     def _on_settings(self, flags: int, stream_id: int, payload: bytes) -> None:
-        self._count_idle_frame(1 + len(payload) // 64)
+        self._count_idle_frame(1 + len(payload) // _UNITS_PER_FRAME)
         if flags & f.ACK:
             if payload:
                 raise ConnectionFault(Code.FRAME_SIZE_ERROR, "an acknowledgement has no settings")
@@ -268,7 +271,7 @@ class Http2Connection(asyncio.Protocol):
             self._waiting_since = None
         window = f.window_in(payload)
         if window is not None and window != self._first_window:
-            self._count_idle_frame(len(self._streams) // 64)
+            self._count_idle_frame(len(self._streams) // _UNITS_PER_FRAME)
             for stream in self._streams.values():
                 stream.reply.widen(window - self._first_window)
             self._first_window = window

@@ -40,7 +40,10 @@ class Lifetime:
         self._retire_at = retire_at
         self._stopping = False
         self._phase = Phase.OPEN
-        self._phase_began = self._busy_at = self._pinged_at = time.monotonic()
+        now = time.monotonic()
+        self._phase_began = now
+        self._busy_at = now
+        self._pinged_at = now
         self._last_stream_seen = 0
 
     def tick(self, now: float, busy: bool) -> None:

@@ -103,7 +103,8 @@ class Reply:
         if not self._queued:
             outflow.give_turn(self)
         self._pieces.append(data)
-        queued = self._queued = self._queued + len(data)
+        queued = self._queued + len(data)
+        self._queued = queued
         return queued >= BATCH or queued > self.window or queued > outflow.window or outflow.paused
 
     def end(self, trailers: bytes = b"") -> None:

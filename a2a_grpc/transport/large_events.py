@@ -11,7 +11,7 @@ _SHARED_COPIES = 2
 
 
 @dataclass(slots=True)
-class _Departure:
+class _Outgoing:
     event: object
     """Kept, so that its id names nothing else meanwhile."""
     data: bytes
@@ -19,24 +19,24 @@ class _Departure:
     """The first also answers for the shared copies."""
 
 
-class Departures:
+class LargeEvents:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._leaving: dict[tuple[int, Hashable], _Departure] = {}
+        self._leaving: dict[tuple[int, Hashable], _Outgoing] = {}
 
     def encoded(self, event: object, form: Hashable) -> bytes | None:
         """The bytes of this very event, if another stream is sending it in the same form."""
-        departure = self._leaving.get((id(event), form)) if self._leaving else None
-        return departure.data if departure else None
+        outgoing = self._leaving.get((id(event), form)) if self._leaving else None
+        return outgoing.data if outgoing else None
 
     async def send(self, wire: Wire, event: object, form: Hashable, data: bytes, account: str, owed: bool) -> None:
         """An event that is `owed` tells of work that has been done, so it is not refused."""
         key = (id(event), form)
-        departure = self._leaving.setdefault(key, _Departure(event, data))
+        outgoing = self._leaving.setdefault(key, _Outgoing(event, data))
         shared = _SHARED_COPIES * len(data)
         hold = self._budget.hold(account, Stage.REPLY)
-        in_memory = 0 if departure.holds else shared
-        departure.holds[hold] = None
+        in_memory = 0 if outgoing.holds else shared
+        outgoing.holds[hold] = None
         try:
             if owed:
                 hold.add(in_memory + len(data))
@@ -44,10 +44,10 @@ class Departures:
                 await hold.reserve(in_memory + len(data), in_memory=in_memory)
             await wire.write(data)
         finally:
-            was_first = next(iter(departure.holds)) is hold
-            del departure.holds[hold]
+            was_first = next(iter(outgoing.holds)) is hold
+            del outgoing.holds[hold]
             hold.release()
-            if not departure.holds:
+            if not outgoing.holds:
                 del self._leaving[key]
             elif was_first:
-                next(iter(departure.holds)).add(shared)
+                next(iter(outgoing.holds)).add(shared)
