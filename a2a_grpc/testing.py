@@ -8,7 +8,7 @@ from typing import Any, Self
 from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.engine import Engine
-from a2a_grpc.engine.resources import resources_of
+from a2a_grpc.engine.executors.resources import resources_of
 from a2a_grpc.errors import A2AError, SetupError
 from a2a_grpc.guard import Guarded
 from a2a_grpc.limits import Limits

@@ -10,10 +10,10 @@ from typing import Any, TypeVar, overload
 
 from a2a_grpc import types as t
 from a2a_grpc.durations import seconds_in
-from a2a_grpc.engine.answering import take_answer
-from a2a_grpc.engine.plain import as_coroutine_function
-from a2a_grpc.engine.skills import Skills
-from a2a_grpc.engine.task_log import ENTRY_NOTES
+from a2a_grpc.engine.executors.answering import take_answer
+from a2a_grpc.engine.executors.plain import as_coroutine_function
+from a2a_grpc.engine.executors.skills import Skills
+from a2a_grpc.engine.logs.task_log import ENTRY_NOTES
 from a2a_grpc.engine.turn import Turn
 from a2a_grpc.errors import (
     ContentTypeNotSupportedError,

@@ -11,17 +11,18 @@ from google.protobuf.empty_pb2 import Empty
 
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL
-from a2a_grpc.engine.adoption import Adoption, owners_call
 from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.expiry import Expiry
 from a2a_grpc.engine.intake import Intake, Send, key_of
-from a2a_grpc.engine.log import Logs, TaskLog
+from a2a_grpc.engine.logs.reading import Reader, copy_task
+from a2a_grpc.engine.logs.registry import Logs
+from a2a_grpc.engine.logs.replies import Replied
+from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.engine.outbox import Notifier, Outbox
-from a2a_grpc.engine.reading import Reader, copy_task
-from a2a_grpc.engine.replies import Replied
 from a2a_grpc.engine.rules import Rules
-from a2a_grpc.engine.run import Run
-from a2a_grpc.engine.runner import OnError, Runner
+from a2a_grpc.engine.running.adoption import Adoption, owners_call
+from a2a_grpc.engine.running.run import Run
+from a2a_grpc.engine.running.runner import OnError, Runner
 from a2a_grpc.errors import A2AError, InternalError, TaskNotCancelableError, TaskNotFoundError
 from a2a_grpc.guard import account_of
 from a2a_grpc.limits import Limits

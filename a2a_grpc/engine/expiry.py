@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from a2a_grpc.engine.agent import Agent
-from a2a_grpc.engine.log import Logs, TaskLog
+from a2a_grpc.engine.logs.registry import Logs
+from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.engine.rules import Rules
 from a2a_grpc.errors import InternalError
 from a2a_grpc.store.base import ALL_AGENTS, NEVER, Agents, Key

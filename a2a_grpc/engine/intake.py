@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL
 from a2a_grpc.engine.agent import Agent
-from a2a_grpc.engine.log import Logs, TaskLog
+from a2a_grpc.engine.logs.reading import Reader
+from a2a_grpc.engine.logs.registry import Logs
+from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.engine.outbox import Outbox
-from a2a_grpc.engine.reading import Reader
-from a2a_grpc.engine.resuming import TRIES, write_beginning
-from a2a_grpc.engine.run import Run, check_size
-from a2a_grpc.engine.runner import Runner
+from a2a_grpc.engine.running.resuming import TRIES, write_beginning
+from a2a_grpc.engine.running.run import Run, check_size
+from a2a_grpc.engine.running.runner import Runner
 from a2a_grpc.engine.turn import Turn
 from a2a_grpc.errors import (
     PushNotificationNotSupportedError,

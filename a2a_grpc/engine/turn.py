@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.delegation.delegator import Client, Delegator, Outcome, Result
-from a2a_grpc.engine.run import Ending, Run
+from a2a_grpc.engine.running.run import Ending, Run
 from a2a_grpc.guard import require_scopes
 from a2a_grpc.models import Mismatch, Violation, read_as
 from a2a_grpc.service import Call, Caller

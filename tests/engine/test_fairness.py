@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from a2a_grpc import Caller, agent
 from a2a_grpc import types as t
 from a2a_grpc.engine.engine import Engine
-from a2a_grpc.engine.slots import Slots
+from a2a_grpc.engine.running.slots import Slots
 from a2a_grpc.errors import ResourceExhaustedError, retry_after
 from a2a_grpc.limits import Limits
 from a2a_grpc.service import Call

@@ -8,7 +8,7 @@ import pytest
 from a2a_grpc import agent
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
-from a2a_grpc.engine import plain
+from a2a_grpc.engine.executors import plain
 from a2a_grpc.testing import LocalAgent, artifact_data, artifact_text
 from a2a_grpc_bridge import connect
 from tests.support.calls import collect, eventually, running, texts

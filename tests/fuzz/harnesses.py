@@ -22,7 +22,7 @@ with atheris.instrument_imports(["a2a_grpc", "a2a_grpc_bridge"]) if __name__ == 
     from a2a_grpc import errors as e
     from a2a_grpc import service as s
     from a2a_grpc import types as t
-    from a2a_grpc.engine.reading import read_token
+    from a2a_grpc.engine.logs.reading import read_token
     from a2a_grpc.limits import Limits
     from a2a_grpc.transport import v03
     from a2a_grpc.transport.status import to_status

@@ -4,8 +4,9 @@ import re
 
 from a2a_grpc import budget, errors, limits, validation
 from a2a_grpc.admin import methods, paging
-from a2a_grpc.engine import plain, resuming
+from a2a_grpc.engine.executors import plain
 from a2a_grpc.engine.outbox import dispatcher
+from a2a_grpc.engine.running import resuming
 from a2a_grpc.skills import writing
 from a2a_grpc.store.memory import store as memory
 from a2a_grpc.transport import advice, health, status

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from a2a_grpc.engine.resuming import MAX_TRIES
+from a2a_grpc.engine.running.resuming import MAX_TRIES
 from a2a_grpc.task.failures import Failure
 from tests.support.calls import client, running, texts
 from tests.support.docs import blocks, commands

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from a2a_grpc import types as t
 from a2a_grpc.engine.delegation.children import Children, job_of
 from a2a_grpc.engine.delegation.relaying import Relayed
-from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.running.run import Run
 from a2a_grpc.errors import A2AError, TaskNotCancelableError
 from a2a_grpc.task.states import STOPPED
 from a2a_grpc.values import digest

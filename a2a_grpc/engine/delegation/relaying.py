@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Sequence
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.running.run import Run
 from a2a_grpc.task.events import agent_message, status_event
 from a2a_grpc.task.states import FINISHED, RUNNING
 from a2a_grpc.values import digest, new_id

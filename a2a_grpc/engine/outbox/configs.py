@@ -4,7 +4,7 @@ from google.protobuf.empty_pb2 import Empty
 
 from a2a_grpc import types as t
 from a2a_grpc.budget import Budget
-from a2a_grpc.engine.log import Logs
+from a2a_grpc.engine.logs.registry import Logs
 from a2a_grpc.engine.outbox.dispatcher import Dispatcher
 from a2a_grpc.engine.outbox.notifier import Notifier
 from a2a_grpc.errors import ResourceExhaustedError, TaskNotFoundError

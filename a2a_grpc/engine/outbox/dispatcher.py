@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from a2a_grpc.budget import Budget
-from a2a_grpc.engine.log import Logs
+from a2a_grpc.engine.logs.registry import Logs
 from a2a_grpc.engine.outbox import resting
 from a2a_grpc.engine.outbox.lanes import REMEMBERED_LANES, Lane, Lanes
 from a2a_grpc.engine.outbox.notifier import LONGEST_DELAY, Notifier

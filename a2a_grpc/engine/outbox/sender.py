@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL, Budget
-from a2a_grpc.engine.log import Logs
+from a2a_grpc.engine.logs.registry import Logs
 from a2a_grpc.engine.outbox import resting
 from a2a_grpc.engine.outbox.lanes import Lane, Receiver, caller_of
 from a2a_grpc.engine.outbox.notifier import Attempt, Delivery, Notifier, Verdict

@@ -12,7 +12,7 @@ from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.engine import Engine
-from a2a_grpc.engine.resources import resources_of
+from a2a_grpc.engine.executors.resources import resources_of
 from a2a_grpc.guard import Guarded
 from a2a_grpc.store import open_store
 from a2a_grpc.store.health import Health

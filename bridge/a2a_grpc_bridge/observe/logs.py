@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from urllib.parse import quote
 
-from a2a_grpc.engine.runner import TASK_ID
+from a2a_grpc.engine.running.runner import TASK_ID
 from a2a_grpc.service import Call
 
 CALL: ContextVar[Call | None] = ContextVar("call", default=None)

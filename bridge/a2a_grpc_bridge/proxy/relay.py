@@ -12,7 +12,7 @@ from a2a_grpc import errors as e
 from a2a_grpc import service as s
 from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Agent, Executor
-from a2a_grpc.engine.task_log import TENANT_NOTE
+from a2a_grpc.engine.logs.task_log import TENANT_NOTE
 from a2a_grpc.engine.turn import Turn, run_of
 from a2a_grpc.guard import Unchecked
 from a2a_grpc.task.failures import Failure

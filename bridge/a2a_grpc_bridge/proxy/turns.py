@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
-from a2a_grpc.engine.slots import Place, Slots
+from a2a_grpc.engine.running.slots import Place, Slots
 from a2a_grpc.errors import A2AError
 from a2a_grpc.guard import account_of
 from a2a_grpc.limits import Limits

@@ -6,7 +6,7 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.task_log import TaskLog
+from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.errors import A2AError, TaskNotFoundError, UnavailableError
 from a2a_grpc.limits import MIB
 from a2a_grpc.service import Stream
@@ -14,7 +14,6 @@ from a2a_grpc.store.base import NEVER, Agents, Conflict, Key, Query, Store
 from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import State
 
-__all__ = ["Logs", "TaskLog"]
 _BATCH_TASKS = 100
 _BATCH_SIZE = 16 * MIB
 

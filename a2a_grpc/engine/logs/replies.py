@@ -1,7 +1,8 @@
 """A plain reply, which is the same to its caller and to later turns whether or not a task was opened before it."""
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.log import Logs, TaskLog
+from a2a_grpc.engine.logs.registry import Logs
+from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.store.base import REPLIES
 from a2a_grpc.task.events import REPLY_KEY, status_event
 

@@ -11,12 +11,11 @@ from typing import Any
 
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL
-from a2a_grpc.engine import saving
-from a2a_grpc.engine.log import TaskLog
-from a2a_grpc.engine.reading import Reader
-from a2a_grpc.engine.relatives import others_in_context, read_together
-from a2a_grpc.engine.resuming import TRIES
-from a2a_grpc.engine.task_log import ENTRY_NOTES
+from a2a_grpc.engine.logs.reading import Reader
+from a2a_grpc.engine.logs.relatives import others_in_context, read_together
+from a2a_grpc.engine.logs.task_log import ENTRY_NOTES, TaskLog
+from a2a_grpc.engine.running import saving
+from a2a_grpc.engine.running.resuming import TRIES
 from a2a_grpc.errors import A2AError, ResourceExhaustedError, TaskNotFoundError
 from a2a_grpc.store.base import Conflict, Entry
 from a2a_grpc.task.events import status_event

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.plain import as_coroutine_function
+from a2a_grpc.engine.executors.plain import as_coroutine_function
 from a2a_grpc.engine.turn import Turn, content_in, run_of
 from a2a_grpc.errors import InvalidParamsError
 from a2a_grpc.guard import require_scopes

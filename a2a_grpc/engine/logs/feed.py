@@ -5,7 +5,7 @@ import copy
 
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL, Budget
-from a2a_grpc.engine.footprint import Footprint
+from a2a_grpc.engine.logs.footprint import Footprint
 from a2a_grpc.service import Stream
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import State

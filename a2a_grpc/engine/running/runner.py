@@ -12,12 +12,13 @@ from typing import Any
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Agent, Executor
-from a2a_grpc.engine.log import Logs, TaskLog
-from a2a_grpc.engine.ordering import Ordering
-from a2a_grpc.engine.replies import Replied, record_reply, reply_event
+from a2a_grpc.engine.logs.registry import Logs
+from a2a_grpc.engine.logs.replies import Replied, record_reply, reply_event
+from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.engine.rules import Rules
-from a2a_grpc.engine.run import Ending, Run
-from a2a_grpc.engine.slots import Place, Slots
+from a2a_grpc.engine.running.ordering import Ordering
+from a2a_grpc.engine.running.run import Ending, Run
+from a2a_grpc.engine.running.slots import Place, Slots
 from a2a_grpc.engine.turn import Turn, content_in, run_of
 from a2a_grpc.errors import (
     A2AError,

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL, Hold, Stage
-from a2a_grpc.engine.log import Logs, TaskLog
+from a2a_grpc.engine.logs.registry import Logs
+from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.errors import InternalError, InvalidParamsError, TaskNotFoundError
 from a2a_grpc.limits import MAX_ID_BYTES, STOCK_GRPC_MESSAGE_SIZE, Limits
 from a2a_grpc.store.base import Conflict, Key, Query

@@ -7,11 +7,12 @@ from google.protobuf.message import DecodeError
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.agent import Agent
-from a2a_grpc.engine.log import Logs, TaskLog
-from a2a_grpc.engine.reading import Reader
-from a2a_grpc.engine.resuming import MAX_TRIES, TRIES, Beginning, read_beginning
-from a2a_grpc.engine.run import Run
-from a2a_grpc.engine.runner import Runner
+from a2a_grpc.engine.logs.reading import Reader
+from a2a_grpc.engine.logs.registry import Logs
+from a2a_grpc.engine.logs.task_log import TaskLog
+from a2a_grpc.engine.running.resuming import MAX_TRIES, TRIES, Beginning, read_beginning
+from a2a_grpc.engine.running.run import Run
+from a2a_grpc.engine.running.runner import Runner
 from a2a_grpc.engine.turn import Turn
 from a2a_grpc.errors import InternalError
 from a2a_grpc.guard import account_of

@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.log import Logs, TaskLog
-from a2a_grpc.engine.reading import Reader
+from a2a_grpc.engine.logs.reading import Reader
+from a2a_grpc.engine.logs.registry import Logs
+from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.errors import InternalError, TaskNotFoundError
 from a2a_grpc.store.base import REPLIES, Key, Query
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from a2a_grpc.engine.run import Ending
+from a2a_grpc.engine.running.run import Ending
 from a2a_grpc.engine.turn import Turn, run_of
 from a2a_grpc.models import Mismatch
 from a2a_grpc.skills import questions

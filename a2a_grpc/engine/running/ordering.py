@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from a2a_grpc.engine.log import Logs
-from a2a_grpc.engine.run import Run
+from a2a_grpc.engine.logs.registry import Logs
+from a2a_grpc.engine.running.run import Run
 from a2a_grpc.store.base import Conflict, Key, Standing
 
 _FIRST_POLL = 1.0

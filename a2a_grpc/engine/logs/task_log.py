@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from google.protobuf.message import DecodeError
 
 from a2a_grpc import types as t
-from a2a_grpc.engine.feed import Feed
-from a2a_grpc.engine.snapshots import Base, is_snapshot_due
+from a2a_grpc.engine.logs.feed import Feed
+from a2a_grpc.engine.logs.snapshots import Base, is_snapshot_due
 from a2a_grpc.errors import InternalError, TaskNotFoundError
 from a2a_grpc.store.base import NO_NAMES, Conflict, Entry, Key, Origin, Private, Record, Webhook, Write
 from a2a_grpc.task.failures import Failure, failure_event
@@ -19,7 +19,7 @@ from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import FINISHED, RUNNING, State
 
 if TYPE_CHECKING:
-    from a2a_grpc.engine.log import Logs
+    from a2a_grpc.engine.logs.registry import Logs
 
 logger = logging.getLogger("a2a_grpc")
 _NO_SNAPSHOT = Base()
