@@ -30,7 +30,10 @@ Json = dict[str, Any]
 M = TypeVar("M", bound=Message)
 LARGE_TEXT = 2 * 1024 * 1024
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_DIGITS = bytes(48 if 48 <= byte <= 57 else 32 for byte in range(256))
+# Turns each digit into a zero and all else into a space, so that a long number is found by a plain search.
+_DIGITS = bytes(ord("0") if byte in b"0123456789" else ord(" ") for byte in range(256))
+_MAY_EXCEED_64_BITS = b"0" * 19
+_MAY_EXCEED_A_DOUBLE = b"0" * 301
 _NUMBER = re.compile(r"[-+]?+([0-9]++\.?+[0-9]*+|\.[0-9]++)([eE][-+]?+[0-9]++)?+")
 _URL_SAFE = str.maketrans("-_", "+/", "\r\n")
 
@@ -49,10 +52,11 @@ def loads(data: bytes | bytearray) -> Any:
     if len(data) >= LARGE_TEXT:
         with suppress(RecursionError):
             return large_json.read(data)
-    if data.translate(_DIGITS).find(b"0" * 19) < 0:
+    if data.translate(_DIGITS).find(_MAY_EXCEED_64_BITS) < 0:
         return orjson.loads(data)
     # orjson rounds integers beyond 64 bits, or refuses them. Here it only checks what `json` would let by.
-    orjson.loads(re.sub(rb"([0-9]{300})[0-9]+", rb"\1", data) if b"0" * 301 in data.translate(_DIGITS) else data)
+    is_vast = _MAY_EXCEED_A_DOUBLE in data.translate(_DIGITS)
+    orjson.loads(re.sub(rb"([0-9]{300})[0-9]+", rb"\1", data) if is_vast else data)
     try:
         return json.loads(data)
     except RecursionError:
@@ -215,7 +219,8 @@ def _map_value(field: Any) -> Any:
 
 
 def _encoder(field: Any) -> Callable[[Any], Any] | None:
-    if value := _map_value(field):
+    value = _map_value(field)
+    if value:
         return (lambda items: {key: encode(items[key]) for key in items}) if value.message_type else dict
     if is_repeated(field):
         return (lambda items: [encode(item) for item in items]) if field.message_type else list

@@ -171,6 +171,7 @@ async def test_a_plain_reply_reads_like_any_result(transport):
 
 
 @pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.slow
 async def test_real_agents_of_every_generation_have_the_same_api(real_agent, name):
     async with connect((await asyncio.to_thread(real_agent, name)).url, timeout=60) as remote:
         assert (await remote.send("hello")).text == "hello"

@@ -12,6 +12,7 @@ from tests.support.processes import Process, free_port
 from tests.support.strategies import value_of
 from tests.support.wire import http
 
+pytestmark = pytest.mark.slow
 # The peer, its script, the scheme of its address, and which of its ports that is.
 UPSTREAMS = {
     "grpc": ("sdk1", "server1.py", "grpc", 0),

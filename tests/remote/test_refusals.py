@@ -115,7 +115,7 @@ async def test_a_wait_may_be_a_date_and_an_odd_one_is_ignored(agent):
 @pytest.mark.parametrize(
     ("answer", "symptom"),
     [
-        *(([head(status), b'{"detail": "no"}'], e.Symptom.UNREAD) for status in (400, 404, 405, 415, 422)),
+        *(([head(status), b'{"detail": "no"}'], None) for status in (400, 404, 405, 415, 422)),
         ([head(400), b'{"error": {"code": -32050}}'], None),
         ([head(404), b'{"code": -32001, "message": "no"}'], None),
         ([head(500, "text/plain"), b"oops"], None),
@@ -127,7 +127,7 @@ async def test_a_wait_may_be_a_date_and_an_odd_one_is_ignored(agent):
         ([head(200, "text/event-stream", "content-length: 99"), b":"], e.Symptom.CUT),
     ],
 )
-async def test_an_error_tells_an_unread_request_from_a_busy_agent_and_a_cut_stream(agent, answer, symptom):
+async def test_an_error_tells_a_refusal_from_a_busy_agent_and_a_cut_stream(agent, answer, symptom):
     assert (await refusal(agent, *answer)).symptom is symptom
 
 

@@ -35,8 +35,6 @@ _BY_HTTP_STATUS: dict[int, type[e.A2AError]] = {
 }
 # These say more than any code that comes with them, unless an ErrorInfo names the error.
 _DECISIVE = frozenset({401, 402, 403})
-# With these, a web framework turns a request away before it reaches the agent's code.
-_UNREAD = frozenset({400, 404, 405, 406, 415, 422})
 _CONFLICT = 409
 _TOO_MANY = 429
 _UNAVAILABLE = 503
@@ -59,8 +57,6 @@ def read_refusal(status: int, headers: Mapping[str, str], data: bytes) -> e.A2AE
         if is_refusal and document and len(data) <= MAX_REFUSAL_BODY and not error.details:
             body = document if type(document) is dict else {"body": document}  # Older callers take only an object.
             error.details.append({"@type": e.PLAIN_DATA, "value": _portable(body)})
-        if status in _UNREAD and type(error) in (e.A2AError, e.InternalError, e.InvalidAgentResponseError):
-            error.symptom = e.Symptom.UNREAD
     advice: dict[str, str] = {}
     for name, value in headers.items():
         key = name.lower()

@@ -22,10 +22,11 @@ from a2a_grpc_bridge.proxy.routing import route
 from a2a_grpc_bridge.remote.capabilities import for_caller
 from a2a_grpc_bridge.remote.following.follower import Follower
 from a2a_grpc_bridge.remote.following.policy import END_OF_TURN, NotTakenError, Policy, SilentError, within
+from a2a_grpc_bridge.remote.forms.contexts import SESSION_PREFIX
 from a2a_grpc_bridge.remote.http.peer import NotSentError
 from a2a_grpc_bridge.remote.repairs.canceling import cancel
 from a2a_grpc_bridge.remote.repairs.errand import Errand
-from a2a_grpc_bridge.remote.repairs.sending import SESSION_PREFIX, Sending
+from a2a_grpc_bridge.remote.repairs.sending import Sending
 from a2a_grpc_bridge.remote.upstream import Upstream
 
 logger = logging.getLogger("a2a_grpc")

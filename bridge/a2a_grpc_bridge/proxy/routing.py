@@ -11,13 +11,13 @@ from a2a_grpc.errors import A2AError, InvalidParamsError, UnavailableError
 from a2a_grpc.guard import Unchecked
 from a2a_grpc_bridge.observe.logs import AGENT
 from a2a_grpc_bridge.remote.upstream import Upstream
-from a2a_grpc_bridge.roster import Roster
+from a2a_grpc_bridge.roster import LONE, Roster
 
 T = TypeVar("T")
 
 
 def pick(agents: Mapping[str, T], tenant: str) -> T:
-    chosen = agents.get("") or agents.get(tenant)
+    chosen = agents.get(LONE) or agents.get(tenant)
     if chosen is None:
         raise InvalidParamsError.at("tenant", "must name one of the agents here")
     return chosen
@@ -26,7 +26,7 @@ def pick(agents: Mapping[str, T], tenant: str) -> T:
 def route(agents: Mapping[str, T], request: Any) -> T:
     """Picks a request's agent. A tenant that names one of many is ours, and is not passed on."""
     chosen = pick(agents, request.tenant)
-    if "" not in agents:
+    if LONE not in agents:
         AGENT.set(request.tenant)
         request.tenant = ""
     return chosen
@@ -43,7 +43,7 @@ class Named(s.Dispatcher):
         # A removed agent takes no new turn. Its running ones can still be read and canceled.
         known = self._roster if operation.request is t.SendMessageRequest else self._roster.reachable
         tenant = request.tenant
-        call.agent = tenant if tenant in known else ""
+        call.agent = tenant if tenant in known else LONE
         return operation.on(self._service, request, call)
 
     stream = unary

@@ -14,9 +14,9 @@ from a2a_grpc.skills.extensions import HINTS_URI, SCHEMAS_URI
 from a2a_grpc_bridge.remote.credentials.rules import HeaderRules, OwnRefusedError
 from a2a_grpc_bridge.remote.discovery import Discovery, Found
 from a2a_grpc_bridge.remote.finding.probing import Standing
+from a2a_grpc_bridge.remote.forms.refusals import SHUT_OUT
 
 logger = logging.getLogger("a2a_grpc")
-_REFUSED = (e.UnauthenticatedError, e.PermissionDeniedError, e.PaymentRequiredError)
 _SHOWN_OF_A_PRIVATE_CARD = ("capabilities", "security_schemes", "security_requirements")
 _STALE = "the agent refuses the bridge's own credentials; see upstream_headers and upstream_token_url"
 _WARNING_SECONDS = 60
@@ -74,7 +74,7 @@ class Locator:
             if self._headers.stands_between and self._is_our_fault(error):
                 self._report(False, _STALE)
                 raise OwnRefusedError from None
-            if own is not None and isinstance(error, _REFUSED):
+            if own is not None and isinstance(error, SHUT_OUT):
                 self._public_card = None
                 self._report(True, "the agent shows its card only to callers with credentials")
                 raise
@@ -133,7 +133,7 @@ class Locator:
             return self.found
         try:
             await self._look_again(call)
-        except (e.UnavailableError, *_REFUSED):
+        except (e.UnavailableError, *SHUT_OUT):
             if self.found is None:
                 raise
         assert self.found
@@ -143,7 +143,7 @@ class Locator:
         try:
             if self.found is None or self.doubt.is_set():
                 await self.find()
-        except _REFUSED:
+        except SHUT_OUT:
             if not self._headers.callers(call):
                 raise
         fingerprint = self._headers.fingerprint(call)

@@ -9,20 +9,20 @@ from a2a_grpc.generations import V1_0
 from a2a_grpc.service import Call
 from a2a_grpc.values import digest
 from a2a_grpc_bridge import codec
+from a2a_grpc_bridge.remote.forms.refusals import TURNED_AWAY
 from a2a_grpc_bridge.remote.http.peer import HttpPeer, Tagged
 
+WELL_KNOWN = "/.well-known/"
 INDEX_PATH = "/.well-known/agents.json"
 """Where a bridge lists its agents."""
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 # Where HTTP+JSON 0.3 has it, below the address of the agent or of a host that mounts it.
-_REST_PATH = "/v1/card"
-_MOUNT = "/a2a"
+REST_CARD_PATH = "/v1/card"
+USUAL_MOUNT = "/a2a"
 # A host of many agents may have one path for all their cards, and choose by one of these. The address ends in the name.
 _SELECTORS = ("assistant_id",)
 _VERSION = "a2a-version"
 _CARD_KEYS = ("skills", "capabilities", "url", "supportedInterfaces", "supported_interfaces")
-# There may be a card behind one of these, so it is what the caller hears if no other place has one.
-_REFUSALS = (e.UnauthenticatedError, e.PaymentRequiredError, e.PermissionDeniedError, e.ResourceExhaustedError)
 
 
 class NoCardError(e.InvalidAgentResponseError):
@@ -35,14 +35,14 @@ def card_places(url: URL) -> list[URL]:
     base = own.rstrip("/")
     if base.endswith(".json"):
         return [url]
-    paths = [own] if base.endswith("card") or "/.well-known/" in own else []
+    paths = [own] if base.endswith("card") or WELL_KNOWN in own else []
     paths += [base + path for path in CARD_PATHS]
     if base:
         paths.append(own)
-        paths.append(base.removesuffix("/v1") + _REST_PATH)
+        paths.append(base.removesuffix("/v1") + REST_CARD_PATH)
     paths += CARD_PATHS
-    if not base.endswith((_MOUNT, _REST_PATH, "/v1")):
-        paths += [base + _REST_PATH, base + _MOUNT + _REST_PATH]
+    if not base.endswith((USUAL_MOUNT, REST_CARD_PATH, "/v1")):
+        paths += [base + REST_CARD_PATH, base + USUAL_MOUNT + REST_CARD_PATH]
     paths.append(own)
     places = [url.with_path(path, encoded=True, keep_query=True) for path in dict.fromkeys(paths)]
     name = URL.build(path=base, encoded=True).name
@@ -66,7 +66,7 @@ class CardFetcher:
         for place in self._places:
             try:
                 document = await self._at(place, call)
-            except _REFUSALS as error:
+            except TURNED_AWAY as error:  # A card may be behind it, so it is raised if no other place has one.
                 if error.symptom is e.Symptom.BUSY:
                     raise
                 refusal = refusal or error
@@ -84,7 +84,7 @@ class CardFetcher:
         for headers in (plain | {_VERSION: call.headers.get(_VERSION) or V1_0.version}, plain):
             try:
                 return await self._get(place, headers, call)
-            except (e.UnavailableError, e.DeadlineExceededError, *_REFUSALS):
+            except (e.UnavailableError, e.DeadlineExceededError, *TURNED_AWAY):
                 raise
             except e.A2AError as error:
                 if error.metadata.get(e.HTTP_STATUS) == str(HTTPStatus.NOT_FOUND.value):

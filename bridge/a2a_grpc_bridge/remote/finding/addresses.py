@@ -11,14 +11,12 @@ from a2a_grpc.transport.client import parse_address
 from a2a_grpc_bridge.hosts import is_loopback
 from a2a_grpc_bridge.remote.bindings import BINDINGS, DIALECTS
 from a2a_grpc_bridge.remote.bindings.base import Binding
+from a2a_grpc_bridge.remote.cards.fetching import REST_CARD_PATH, USUAL_MOUNT, WELL_KNOWN
 from a2a_grpc_bridge.remote.finding.target import Target
 from a2a_grpc_bridge.remote.urls import exact_url
 
 # A card may be anyone's, and each address costs probes.
 MAX_INTERFACES = 16
-# A card may name only the host, though its agent is mounted here.
-_USUAL_MOUNT = "/a2a"
-_CARD_BELOW = ("/.well-known/", "/v1/card")
 
 
 @dataclass(frozen=True)
@@ -77,8 +75,9 @@ def sites_of(target: Target, card: t.AgentCard, card_url: URL | None, version: s
         alike = next((site for site in listed if site.binding is binding), None)
         for url in (_above_card(given), home, *(site.url for site in listed)):
             add(Site(binding, url, alike.version if alike else version, alike.tenant if alike else "", listed=False))
+    # A card may name only the host, though its agent is mounted below that.
     for site in [site for site in sites.values() if site.binding.over_http and site.url.raw_path == "/"]:
-        add(replace(site, url=site.url.with_path(_USUAL_MOUNT, keep_query=True), listed=False))
+        add(replace(site, url=site.url.with_path(USUAL_MOUNT, keep_query=True), listed=False))
     return list(sites.values())
 
 
@@ -105,11 +104,11 @@ def _in_order(card: t.AgentCard, prefer: tuple[str, ...] | None) -> list[t.Agent
 def _above_card(url: URL) -> URL:
     """The agent's own URL, if this one is its card's."""
     path = url.raw_path
-    if _CARD_BELOW[0] in path:
-        path = path.partition(_CARD_BELOW[0])[0]
+    if WELL_KNOWN in path:
+        path = path.partition(WELL_KNOWN)[0]
     elif path.endswith(".json"):
         path = path.rpartition("/")[0]
-    return url.with_path(path.removesuffix(_CARD_BELOW[1]) or "/", encoded=True, keep_query=True)
+    return url.with_path(path.removesuffix(REST_CARD_PATH) or "/", encoded=True, keep_query=True)
 
 
 def _addresses(binding: Binding, named: str, home: URL, follow: bool, problems: list[str]) -> list[URL]:

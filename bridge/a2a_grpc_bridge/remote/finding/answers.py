@@ -1,8 +1,8 @@
 """Asks an agent for a task that does not exist, and says what its answer shows. Nothing in the agent changes."""
 
+from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
 
 from a2a_grpc import errors as e
 from a2a_grpc import service as s
@@ -11,12 +11,11 @@ from a2a_grpc.values import new_id
 from a2a_grpc_bridge.codec import Json
 from a2a_grpc_bridge.remote.bindings.json_wire import bare_status
 from a2a_grpc_bridge.remote.forms.form import Form
-from a2a_grpc_bridge.remote.forms.refusals import Refusal, judge
+from a2a_grpc_bridge.remote.forms.refusals import TURNED_AWAY, Refusal, judge
 from a2a_grpc_bridge.remote.forms.rewrites import WITH_CONTEXT
 from a2a_grpc_bridge.remote.http.peer import NotSentError
 from a2a_grpc_bridge.remote.tracebacks import without_frames
 
-_TURNED_AWAY = (e.UnauthenticatedError, e.PermissionDeniedError, e.PaymentRequiredError, e.ResourceExhaustedError)
 _NO_WEBHOOKS = (e.PushNotificationNotSupportedError, e.UnsupportedOperationError)
 
 
@@ -70,7 +69,7 @@ async def ask(form: Form, operation: s.AnyOperation, call: s.Call) -> Answer:
     return answer
 
 
-async def _failure(reply: Any) -> e.A2AError | None:
+async def _failure(reply: Awaitable[object]) -> e.A2AError | None:
     try:
         await reply
     except (NotSentError, e.DeadlineExceededError):
@@ -83,7 +82,7 @@ async def _failure(reply: Any) -> e.A2AError | None:
 def _shown_by(error: e.A2AError | None, form: Form, operation: s.AnyOperation) -> Shows:
     if error is None:
         return Shows.ODD
-    if isinstance(error, _TURNED_AWAY):
+    if isinstance(error, TURNED_AWAY):
         return Shows.TURNED_AWAY
     refusal = judge(error, form, operation)
     if refusal is Refusal.NO_ROUTE:

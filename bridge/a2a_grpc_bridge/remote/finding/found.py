@@ -34,7 +34,8 @@ class Found:
     """The card as the agent served it."""
     probe_error: A2AError | None = None
     """The answer to this look's probe. `probed` may be that of an earlier look, which showed more."""
-    _habits: tuple[Form, bool, bool, Habits] | None = field(default=None, repr=False)
+    _habits: Habits | None = field(default=None, repr=False)
+    _form_of_habits: Form | None = field(default=None, repr=False)
 
     @property
     def confirmed(self) -> bool:
@@ -67,9 +68,10 @@ class Found:
         streams = self.card.capabilities.streaming
         reads = not self.probed.lacks_reads or self.client.has_worked(s.GET)
         known = self._habits
-        if known and known[0] is form and known[1] == streams and known[2] == reads:
-            return known[3]
-        habits = Habits(
+        if known and self._form_of_habits is form and known.streams == streams and known.reads == reads:
+            return known
+        self._form_of_habits = form
+        self._habits = Habits(
             trusted=is_trusted(self.probed) and form == self.probed.forms[0],
             streams=streams,
             reads=reads,
@@ -77,8 +79,7 @@ class Found:
             stream_only=form.dialect.stream_only and streams,
             noticed=self.link.noticed,
         )
-        self._habits = (form, streams, reads, habits)
-        return habits
+        return self._habits
 
     @property
     def doubt(self) -> str:

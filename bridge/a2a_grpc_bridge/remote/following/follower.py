@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
@@ -15,12 +15,10 @@ from a2a_grpc.task.states import STOPPED, WAITING
 from a2a_grpc_bridge.remote.following.chunks import Diverged
 from a2a_grpc_bridge.remote.following.clock import Clock
 from a2a_grpc_bridge.remote.following.inbox import Inbox
-from a2a_grpc_bridge.remote.following.ledger import Ledger
 from a2a_grpc_bridge.remote.following.moves import ENDS, MOVES, Phase, Signal
 from a2a_grpc_bridge.remote.following.narrator import Narrator
 from a2a_grpc_bridge.remote.following.policy import NotTakenError, Policy, may_pass, within
-from a2a_grpc_bridge.remote.following.room import Room
-from a2a_grpc_bridge.remote.habits import Habits
+from a2a_grpc_bridge.remote.following.sources import Remote, Send
 from a2a_grpc_bridge.remote.http.peer import NotSentError
 from a2a_grpc_bridge.remote.tracebacks import without_frames
 
@@ -32,47 +30,6 @@ _LONGEST_LINGER = 10.0
 # The same after a Message with no task: after the first or a closing empty one, and amid the pieces of an answer.
 _LINGER_AFTER_REPLY = 3.0
 _LINGER_AMID_REPLY = 30.0
-
-
-class Remote(Protocol):
-    """What a follower may ask about tasks, on one caller's behalf."""
-
-    @property
-    def habits(self) -> Habits: ...
-
-    @property
-    def work_needs_stream(self) -> bool: ...
-
-    @property
-    def may_hide_answers(self) -> bool: ...
-
-    def room(self) -> Room: ...
-
-    async def read(self, task_id: str) -> t.Task: ...
-
-    def rejoin(self, task_id: str) -> Stream | None:
-        """A stream that begins with the task, where one can be relied on."""
-
-    async def pause(self, task_id: str, seconds: float) -> None:
-        """May return early, if there is news of the task."""
-
-    def remember(self, ledger: Ledger, unheard: e.A2AError | None) -> None:
-        """Hears how a turn ended, before its reader does. `unheard` is a failure that has no reader."""
-
-
-class Send(Protocol):
-    """A message that goes out when its events are first read."""
-
-    message: t.Message
-    before: t.Task | None
-    live: bool
-    """The reply brings updates as they happen. Otherwise it is one event, at any time."""
-
-    @property
-    def task_id(self) -> str:
-        """If that is known beforehand."""
-
-    def events(self) -> Stream: ...
 
 
 def _holds(task: t.Task, message: t.Message) -> bool:
@@ -166,7 +123,6 @@ class Follower:
             self._inbox.close()
         if self._lookup:
             self._lookup.cancel()
-        self._lookup = None  # A canceled task keeps its frames, and they keep us.
         self._lookup = None  # A canceled task keeps its frames, and they would keep the follower.
         self._inbox = None
         self._on_reply = False

@@ -13,7 +13,7 @@ from a2a_grpc import types as t
 from a2a_grpc.values import new_id
 from a2a_grpc_bridge.remote.bindings.base import Edit
 from a2a_grpc_bridge.remote.bindings.json_wire import bare_status
-from a2a_grpc_bridge.remote.forms.contexts import Contexts
+from a2a_grpc_bridge.remote.forms.contexts import SESSION_PREFIX, Contexts
 from a2a_grpc_bridge.remote.forms.form import Form
 from a2a_grpc_bridge.remote.forms.rewrites import ABOUT_A_TASK, SENDS, WITH_CONTEXT, has_file
 from a2a_grpc_bridge.remote.forms.search import Known, Search, Way
@@ -133,8 +133,7 @@ class FormClient(s.Dispatcher):
                 call = replace(call, new_task_id=new_id())
             if not request.message.context_id:
                 request = _copy(request)
-                # Some agents of that generation lump together all sessions whose ids look random.
-                request.message.context_id = f"context-{new_id()}"
+                request.message.context_id = SESSION_PREFIX + new_id()
         if way.rewrite is None:
             return request, call, None
         return request, call, partial(_edit, way, request, self._context_of(operation, request))

@@ -9,6 +9,9 @@ KEPT_CONTEXTS = 100_000
 # Until an agent turns out to need them, enough for the tasks that are under way at that moment.
 KEPT_UNTIL_NEEDED = 1_000
 _LONGEST_IDS = 512
+# Goes before the context ids that we make for agents whose callers name tasks.
+# Some of those lump together all sessions whose ids look random.
+SESSION_PREFIX = "context-"
 
 
 class Contexts:

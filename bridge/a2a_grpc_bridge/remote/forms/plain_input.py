@@ -17,7 +17,7 @@ from a2a_grpc_bridge.remote.forms.client import FormClient
 _JSON = "application/json"
 
 
-class Way(Enum):
+class Wording(Enum):
     """In the order in which they are tried."""
 
     LABELLED = auto()
@@ -29,7 +29,7 @@ class Way(Enum):
 
 
 class PlainInputClient(FormClient):
-    """Tries the next way when the agent refuses a media type, and keeps the one that worked."""
+    """Tries the next wording when the agent refuses a media type, and keeps the one that worked."""
 
     def __init__(self, card: t.AgentCard, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -39,21 +39,23 @@ class PlainInputClient(FormClient):
             for skill in card.skills
             if any(matches(mode, _JSON) for mode in (*skill.input_modes, *card.default_input_modes))
         }
-        self._taken: dict[str, Way] = {}
+        self._taken: dict[str, Wording] = {}
 
-    def _attempts(self, operation: s.AnyOperation, request: Any) -> Iterator[tuple[Any, dict[str, Way]]]:
-        """The request in each way, and what is learned if that works."""
+    def _attempts(self, operation: s.AnyOperation, request: Any) -> Iterator[tuple[Any, dict[str, Wording]]]:
+        """The request in each wording, and what is learned if that works."""
         found = selections(request.message.parts, self._skills) if operation.request is t.SendMessageRequest else []
         if not found:
             yield request, {}
             return
-        id = found[0][1].id
-        needs_text = id not in self._reads_data and not any(part.HasField("text") for part in request.message.parts)
-        ways = [way for way in Way if needs_text or way is not Way.LABELLED]
-        known = self._taken.get(id)
-        for way in sorted(ways, key=lambda way: way is not known):
-            # That the first way worked for a message with text of its own says nothing of one without.
-            yield _written(way, request, found), {} if way is ways[0] else {id: way}
+        skill_id = found[0][1].id
+        has_text = any(part.HasField("text") for part in request.message.parts)
+        needs_text = not (has_text or skill_id in self._reads_data)
+        wordings = [wording for wording in Wording if needs_text or wording is not Wording.LABELLED]
+        known = self._taken.get(skill_id)
+        for wording in sorted(wordings, key=lambda wording: wording is not known):
+            # That the first wording worked for a message with text of its own says nothing of one without.
+            lesson = {} if wording is wordings[0] else {skill_id: wording}
+            yield _written(wording, request, found), lesson
 
     async def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         refusals = []
@@ -91,23 +93,25 @@ def _if_nothing_ran(error: ContentTypeNotSupportedError) -> ContentTypeNotSuppor
     return error
 
 
-def _written(way: Way, request: t.SendMessageRequest, found: list[tuple[int, TypedSkill]]) -> t.SendMessageRequest:
-    if way is Way.LABELLED_ALONE:
+def _written(
+    wording: Wording, request: t.SendMessageRequest, found: list[tuple[int, TypedSkill]]
+) -> t.SendMessageRequest:
+    if wording is Wording.LABELLED_ALONE:
         return request
     copy = t.SendMessageRequest.FromString(request.SerializeToString())
-    if way is not Way.LABELLED and found[0][1].output_type in request.configuration.accepted_output_modes:
+    if wording is not Wording.LABELLED and found[0][1].output_type in request.configuration.accepted_output_modes:
         copy.configuration.ClearField("accepted_output_modes")  # It may have refused the result's media type.
     parts = copy.message.parts
     for index, _ in found:
         part = parts[index]
-        if way is Way.JSON:
+        if wording is Wording.JSON:
             part.media_type = _JSON
             continue
         if part.HasField("data"):
             text = json.dumps(read_value(part.data), ensure_ascii=False, sort_keys=True)
         else:
             text = part.text or part.raw.decode(errors="replace")
-        if way is Way.TEXT:
+        if wording is Wording.TEXT:
             part.CopyFrom(t.Part(text=text))
         else:
             parts.add(text=text)

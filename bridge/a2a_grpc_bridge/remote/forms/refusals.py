@@ -12,6 +12,9 @@ from a2a_grpc_bridge.dialects.spellings import Spelling
 from a2a_grpc_bridge.remote.bindings.json_wire import NAMES_A_TASK, bare_status, follows_events
 from a2a_grpc_bridge.remote.forms.form import Form
 
+SHUT_OUT = (e.UnauthenticatedError, e.PermissionDeniedError, e.PaymentRequiredError)
+TURNED_AWAY = (*SHUT_OUT, e.ResourceExhaustedError)
+"""The agent wants credentials, payment or patience first, so these say nothing of what it has or takes."""
 _WORDS_READ = 2000
 _FINDINGS_READ = 100
 # A refusal of any kind may quote the request.

@@ -11,13 +11,10 @@ from a2a_grpc.values import new_id
 from a2a_grpc_bridge.remote.bindings.json_wire import follows_events
 from a2a_grpc_bridge.remote.following.follower import Follower
 from a2a_grpc_bridge.remote.following.policy import Policy
+from a2a_grpc_bridge.remote.forms.contexts import SESSION_PREFIX
 from a2a_grpc_bridge.remote.repairs.errand import Errand
 from a2a_grpc_bridge.remote.repairs.flights import Flight
 from a2a_grpc_bridge.remote.tracebacks import without_frames
-
-# Goes before the context ids that we make for agents whose callers name tasks.
-# Some of those lump together all sessions whose ids look random.
-SESSION_PREFIX = "context-"
 
 
 def _shows_no_streaming(error: e.A2AError) -> bool:
