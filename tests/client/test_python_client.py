@@ -277,6 +277,7 @@ async def test_the_blocking_client_works_beside_a_running_loop_and_from_many_thr
             remote.get("missing")
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_docs_run_cleanly_and_load_no_server(demo_server):
     counted = "".join(chunks(3))
     expected = [

@@ -211,6 +211,7 @@ async def test_the_tenant_in_the_card_goes_into_every_request():
     assert {call.params["tenant"] for call in agent.seen} == {"acme"}
 
 
+@pytest.mark.slow
 async def test_probe_reports_the_card_and_the_gaps_and_sends_no_message():
     async with scripted("0.1") as agent:
         agent.card |= {"name": "evil\x1b[2J[bold]", "url": "http://internal:9/rpc", "version": 3, "icon_url": "x"}
@@ -227,6 +228,7 @@ async def test_probe_reports_the_card_and_the_gaps_and_sends_no_message():
     assert {call.method for call in agent.seen} == reads
 
 
+@pytest.mark.slow
 async def test_probe_says_in_one_line_why_there_is_no_agent():
     async with scripted("0.3") as agent:
         agent.gate = lambda r: web.Response(text="<html>", content_type="text/html")

@@ -6,6 +6,7 @@ from aiohttp import web
 from a2a_grpc import errors as e
 from tests.support.calls import client, collect, running
 from tests.support.scripted import Refusal, scripted
+from tests.support.security import witness
 
 SECRET = "key-of-the-bridge"
 OWN = {"upstream_headers": {"Authorization": f"Bearer {SECRET}"}}
@@ -29,6 +30,14 @@ async def test_an_error_in_a_reply_that_succeeded_is_masked(store):
 
     async with scripted("0.3") as agent, running(agent.url, store=store, **OWN) as bridge:
         agent.methods |= {"message/send": refuse, "message/stream": refuse}
+        await check_is_masked(bridge)
+
+
+async def test_a_grpc_status_is_masked():
+    def refuse(call):
+        raise e.PermissionDeniedError(f"{call.headers.get('authorization')} is over its quota")
+
+    async with running(witness, authenticate=refuse) as agent, running(agent.url, dialect="grpc", **OWN) as bridge:
         await check_is_masked(bridge)
 
 
