@@ -121,6 +121,16 @@ def test_health_and_reflection_pass(site):
     assert '"SERVING"' in result.stdout, result.stderr
 
 
+@pytest.mark.parametrize("method", ["trip_planner.v1.TripPlanner/Book", "a2agrpc.admin.v1.AdminService/ListTasks"])
+async def test_a_typed_or_an_operators_call_reaches_the_server(site, method):
+    async with grpc.aio.secure_channel(site.grpc, site.grpc_tls) as channel:
+        with pytest.raises(grpc.aio.AioRpcError) as missing:
+            await channel.unary_unary(f"/{method}")(b"")
+    # The demo has neither. A path that nginx did not pass on would get its own page for 404.
+    assert missing.value.code() is grpc.StatusCode.UNIMPLEMENTED
+    assert "404" not in missing.value.details()
+
+
 async def test_metrics_are_not_public(site):
     for path in ("metrics", "x/metrics", "metrics?x", "/metrics"):
         assert (await fetch(site.url + path, ssl=site.http_tls)).status == 404
