@@ -36,7 +36,7 @@ with atheris.instrument_imports(["a2a_grpc", "a2a_grpc_bridge"]) if __name__ == 
     from a2a_grpc_bridge.dialects.spellings import Spelling
     from a2a_grpc_bridge.remote.following.mending import mend_task
     from a2a_grpc_bridge.remote.http.sse import EventParser
-    from a2a_grpc_bridge.server.jsonrpc import JsonRpc
+    from a2a_grpc_bridge.server.jsonrpc.calls import JsonRpc
 
 from tests.fuzz.seeds import SEEDS, WORDS
 

@@ -5,10 +5,12 @@ from enum import Enum, auto
 
 from a2a_grpc import types as t
 from a2a_grpc.generations import V0_3, V1_0, Generation
-from a2a_grpc_bridge.server import jsonrpc, rest, rest03
 from a2a_grpc_bridge.server.binding import Binding, Claim, SelfServing, Site
 from a2a_grpc_bridge.server.exchange import Exchange
-from a2a_grpc_bridge.server.rpc import calls
+from a2a_grpc_bridge.server.jsonrpc import calls as jsonrpc
+from a2a_grpc_bridge.server.rest import v0_3 as rest03
+from a2a_grpc_bridge.server.rest.v1_0 import Rest
+from a2a_grpc_bridge.server.rpc import calls as rpc
 
 
 class Port(Enum):
@@ -30,11 +32,11 @@ class Row:
 
 
 ROWS = (
-    Row("GRPC", V1_0, Port.GRPC, calls.claim),
+    Row("GRPC", V1_0, Port.GRPC, rpc.claim),
     Row("JSONRPC", V1_0, Port.HTTP, jsonrpc.claim, "/"),
     Row("HTTP+JSON", V1_0, Port.HTTP),
     Row("JSONRPC", V0_3, Port.HTTP, jsonrpc.claim, "/"),
-    Row("GRPC", V0_3, Port.GRPC, calls.claim),
+    Row("GRPC", V0_3, Port.GRPC, rpc.claim),
     Row("HTTP+JSON", V0_3, Port.HTTP, rest03.claim),
 )
 """In the card's order, best first."""
@@ -45,7 +47,7 @@ def choose(exchange: Exchange, site: Site) -> Binding | SelfServing:
     for claim in _CLAIMS:
         if binding := claim(exchange, site):
             return binding
-    return rest.Rest(exchange, site)
+    return Rest(exchange, site)
 
 
 def interfaces(name: str, url: str, grpc_address: str) -> list[t.AgentInterface]:

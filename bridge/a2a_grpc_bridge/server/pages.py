@@ -19,7 +19,7 @@ from a2a_grpc_bridge.server.binding import call_of
 from a2a_grpc_bridge.server.exchange import NO_STORE, Exchange
 from a2a_grpc_bridge.server.publishing import Publisher
 from a2a_grpc_bridge.server.readiness import Readiness
-from a2a_grpc_bridge.server.rest import ROUTES
+from a2a_grpc_bridge.server.rest.v1_0 import ROUTES
 
 _CARD_MAX_AGE = 300
 _READS = ("GET", "HEAD")

@@ -14,8 +14,8 @@ from a2a_grpc.values import FieldError
 from a2a_grpc_bridge.dialects.rest03 import PREFIX
 from a2a_grpc_bridge.server.binding import Binding, Site
 from a2a_grpc_bridge.server.exchange import Exchange
-from a2a_grpc_bridge.server.rest import ROUTES, Rest
-from a2a_grpc_bridge.server.routes import fields_of
+from a2a_grpc_bridge.server.rest.routes import fields_of
+from a2a_grpc_bridge.server.rest.v1_0 import ROUTES, Rest
 
 NAME = PREFIX.removeprefix("/")
 

@@ -13,7 +13,7 @@ from a2a_grpc_bridge.dialects.errors_down import rest_error
 from a2a_grpc_bridge.dialects.v02 import EXTENDED_CARD_PATH
 from a2a_grpc_bridge.server.binding import Site
 from a2a_grpc_bridge.server.exchange import Exchange
-from a2a_grpc_bridge.server.routes import Routes, fields_of
+from a2a_grpc_bridge.server.rest.routes import Routes, fields_of
 
 ROUTES = Routes(
     [

@@ -13,11 +13,11 @@ from a2a_grpc.values import FieldError
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects import rest03
 from a2a_grpc_bridge.dialects.errors_down import rest03_error
-from a2a_grpc_bridge.server import tenant_v1
 from a2a_grpc_bridge.server.binding import Binding, Site
 from a2a_grpc_bridge.server.exchange import Exchange
-from a2a_grpc_bridge.server.rest import no_route
-from a2a_grpc_bridge.server.routes import Routes, fields_of
+from a2a_grpc_bridge.server.rest import tenant_v1
+from a2a_grpc_bridge.server.rest.routes import Routes, fields_of
+from a2a_grpc_bridge.server.rest.v1_0 import no_route
 
 _ROUTES = Routes(
     [

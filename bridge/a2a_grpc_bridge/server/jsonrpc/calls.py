@@ -17,8 +17,8 @@ from a2a_grpc_bridge.dialects.errors_down import jsonrpc_error
 from a2a_grpc_bridge.dialects.v01 import Either
 from a2a_grpc_bridge.server.binding import Site, parse_json
 from a2a_grpc_bridge.server.exchange import Exchange, generation_of
-from a2a_grpc_bridge.server.named_tasks import NamedTasks
-from a2a_grpc_bridge.server.rest import ROUTES
+from a2a_grpc_bridge.server.jsonrpc.named_tasks import NamedTasks
+from a2a_grpc_bridge.server.rest.v1_0 import ROUTES
 
 
 class _Method(NamedTuple):

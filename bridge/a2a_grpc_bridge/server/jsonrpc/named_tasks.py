@@ -22,7 +22,8 @@ _SENDING: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 def _check_is_ours(task: t.Task, request: t.SendMessageRequest, call: s.Call) -> None:
     """Of two different sends that begin one task at the same moment, only one is run."""
     if call.new_task_id and task.history and not request.configuration.HasField("history_length"):
-        opening, sent = task.history[0], request.message
+        opening = task.history[0]
+        sent = request.message
         other = opening.message_id != sent.message_id and opening.message_id.startswith(MESSAGE_ID_PREFIX)
         if other and opening.parts != sent.parts:
             raise UnsupportedOperationError("another message has just begun a task with this id")
@@ -53,7 +54,8 @@ class NamedTasks(s.Dispatcher):
         try:
             task = await self._service.get_task(t.GetTaskRequest(tenant=request.tenant, id=message.task_id), call)
         except TaskNotFoundError:
-            call.new_task_id, message.task_id = message.task_id, ""
+            call.new_task_id = message.task_id
+            message.task_id = ""
             return None
         said = [earlier for earlier in task.history if earlier.role == t.ROLE_USER]
         same = [earlier.message_id for earlier in said if earlier.parts == message.parts]
@@ -103,7 +105,8 @@ class NamedTasks(s.Dispatcher):
             task = await stack.enter_async_context(self._sending(request, call)) if operation is s.STREAM else None
             events = self._rejoin(task, request.tenant, call) if task else operation.on(self._service, request, call)
             async with aclosing(events):
-                if (event := await anext(events, None)) is None:
+                event = await anext(events, None)
+                if event is None:
                     return
                 await stack.aclose()  # From here on, a repeat finds this message in the task.
                 _check_is_ours(event.task, request, call)
