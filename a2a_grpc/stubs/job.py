@@ -8,6 +8,7 @@ import subprocess
 import sysconfig
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import filelock
@@ -76,7 +77,7 @@ class Job:
         write(self.work / "service" / self.service.file_name, proto_file.text(self.service, options=options or {}))
         return self.work / "service"
 
-    @property
+    @cached_property
     def sample(self) -> Message | None:
         """A valid input for the first skill."""
         return samples.sample(self.service, self.service.methods[0]) if self.service else None

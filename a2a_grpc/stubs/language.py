@@ -1,11 +1,8 @@
 """What a language's module says about it."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
-
-from google.protobuf.message import Message
 
 from a2a_grpc.errors import SetupError
 from a2a_grpc.stubs.job import Job
@@ -57,19 +54,3 @@ class Language:
     """More for the project's templates to see."""
     dependencies: tuple[str, ...] = ()
     """What `--stubs-only` tells the user to add to a project, a line each."""
-
-
-def free_names(wanted: Sequence[str], taken: Collection[str], suffix: str) -> list[str]:
-    """A name for each one wanted: itself, or with the suffix if the client has a member of that name."""
-    names: list[str] = []
-    for name in wanted:
-        free = name
-        while free in taken or free in names or (free != name and free in wanted):
-            free += suffix
-        names.append(free)
-    return names
-
-
-def set_fields(message: Message) -> list[tuple[Any, Any]]:
-    """A sample's fields and their values, in the schema's order. Their numbers are hashes."""
-    return sorted(message.ListFields(), key=lambda pair: pair[0].index)

@@ -9,6 +9,8 @@ PROPERTIES = {
     "from": {"type": "string", "description": TEXT, "examples": [TEXT]},
     "self": {"type": "boolean"},
     "seat 2b": {"type": "integer"},
+    "count": {"type": "integer", "format": "uint64", "minimum": 0},
+    "sizes": {"type": "array", "items": {"type": "integer", "format": "uint64", "minimum": 2**63}},
     "name": {"type": "number", "examples": [0.5]},
     "get_name": {"type": "string"},
     "marshal": {"type": "string"},

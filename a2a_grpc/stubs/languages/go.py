@@ -4,8 +4,9 @@ from pathlib import Path
 
 from a2a_grpc.skills.protobuf.contract import Contract
 from a2a_grpc.stubs.job import Job
-from a2a_grpc.stubs.language import Language, Naming, free_names
+from a2a_grpc.stubs.language import Language, Naming
 from a2a_grpc.stubs.languages.go_source import Literals, go_name
+from a2a_grpc.stubs.languages.source import wrapper_names
 
 # The generators, and the runtimes that their output needs. The tests build the project with these.
 VERSIONS = {
@@ -14,20 +15,8 @@ VERSIONS = {
     "go_protobuf": "v1.36.12",
     "protoc_gen_go_grpc": "v1.6.2",
 }
-_CLIENT_MEMBERS = (
-    "Answer",
-    "Cancel",
-    "Client",
-    "Close",
-    "Conn",
-    "Get",
-    "Send",
-    "Stream",
-    "StreamAnswer",
-    "Stub",
-    "Tenant",
-    "Watch",
-)
+# What a Client has already.
+_MEMBERS = "Answer Cancel Client Close Conn Get Send Stream StreamAnswer Stub Tenant Watch"
 
 
 def generate(job: Job) -> None:
@@ -56,6 +45,7 @@ def generate(job: Job) -> None:
 
 
 def _folder(service: Contract) -> str:
+    """Go's packages have no underscores, but it must not be the protocol's own folder."""
     plain = service.package.replace(".", "")
     short = plain.replace("_", "")
     return plain if short == "a2av1" else short
@@ -66,11 +56,10 @@ def template_values(job: Job) -> dict[str, object]:
     if not job.service or sample is None:
         return {}
     literals = Literals(_folder(job.service))
-    methods = [go_name(name) for method in job.service.methods for name in (method.name, method.stream_name)]
     return {
         "folder": _folder(job.service),
         "go_name": go_name,
-        "wrappers": dict(zip(methods, free_names(methods, _CLIENT_MEMBERS, "Skill"), strict=True)),
+        "wrappers": wrapper_names(job.service, go_name, _MEMBERS.split(), "Skill"),
         "literal": literals.message(sample),
         "imports": sorted(literals.imports),
     }

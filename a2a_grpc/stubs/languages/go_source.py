@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
-from a2a_grpc.stubs.language import set_fields
+from a2a_grpc.stubs.languages.source import is_well_known, map_item, quoted, set_fields
 
 _PROTO = "google.golang.org/protobuf/proto"
 _STRUCTPB = "google.golang.org/protobuf/types/known/structpb"
@@ -24,6 +24,7 @@ _METHODS = (
 _SCALARS = {
     FieldDescriptor.TYPE_STRING: "string",
     FieldDescriptor.TYPE_INT64: "int64",
+    FieldDescriptor.TYPE_UINT64: "uint64",
     FieldDescriptor.TYPE_DOUBLE: "float64",
     FieldDescriptor.TYPE_BOOL: "bool",
 }
@@ -35,13 +36,8 @@ def go_name(name: str) -> str:
     return re.sub("^_", "X", words)
 
 
-def quoted(text: str) -> str:
-    def escaped(character: str) -> str:
-        if character in '"\\':
-            return "\\" + character
-        return character if character.isprintable() else f"\\U{ord(character):08x}"
-
-    return '"' + "".join(map(escaped, text)) + '"'
+def _text(text: str) -> str:
+    return quoted(text, "\\U{:08x}")
 
 
 def _field_names(message: Descriptor) -> dict[str, str]:
@@ -79,12 +75,12 @@ class Literals:
         return "structpb.NewNullValue()"
 
     def _field(self, field: Any, value: Any) -> str:
-        if field.message_type and field.message_type.GetOptions().map_entry:
-            item = field.message_type.fields_by_name["value"]
-            entries = [f"{quoted(key)}: {self._single(item, value[key])}" for key in sorted(value)]
+        item = map_item(field)
+        if item:
+            entries = [f"{_text(key)}: {self._single(item, value[key])}" for key in sorted(value)]
             return f"map[string]{self._type(item)}{{{', '.join(entries)}}}"
         if not field.has_presence:
-            return f"[]{self._type(field)}{{{', '.join(self._single(field, item) for item in value)}}}"
+            return f"[]{self._type(field)}{{{', '.join(self._single(field, each) for each in value)}}}"
         single = self._single(field, value)
         if field.message_type:
             return single
@@ -99,7 +95,7 @@ class Literals:
         if field.enum_type:
             return f"{self._name(field.enum_type)}_{field.enum_type.values_by_number[value].name}"
         if isinstance(value, str):
-            return quoted(value)
+            return _text(value)
         return repr(value).lower()
 
     def _type(self, field: Any) -> str:
@@ -110,7 +106,7 @@ class Literals:
         return _SCALARS[field.type]
 
     def _name(self, kind: Any) -> str:
-        if kind.file.package == "google.protobuf":
+        if is_well_known(kind):
             self.imports.add(_STRUCTPB)
             return f"structpb.{kind.name}"
         return f"{self._package}.{go_name(kind.name)}"

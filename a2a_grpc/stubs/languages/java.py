@@ -9,7 +9,7 @@ from a2a_grpc.errors import SetupError
 from a2a_grpc.stubs.job import EXE, TEMPLATES, Job
 from a2a_grpc.stubs.language import DOTTED, Language, Naming
 from a2a_grpc.stubs.languages import java_source as source
-from a2a_grpc.stubs.languages.wrappers import wrapper_names
+from a2a_grpc.stubs.languages.source import wrapper_names
 
 # The generators, and the runtimes that their output needs. The tests build the project with these.
 VERSIONS = {

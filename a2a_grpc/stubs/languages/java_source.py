@@ -6,13 +6,12 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
-from a2a_grpc.stubs.language import set_fields
-from a2a_grpc.stubs.languages.wrappers import is_map
+from a2a_grpc.stubs.languages.source import INTEGERS, is_well_known, map_item, set_fields
 
-_WELL_KNOWN = "google.protobuf"
+# An unsigned integer past this is a long too, which only hexadecimal can write.
+_MAX_LONG = 2**63 - 1
 
 
 def method_name(name: str) -> str:
@@ -54,22 +53,22 @@ class Source:
 
     def _steps(self, field: Any, value: Any) -> list[str]:
         name = _accessor(field)
-        if is_map(field):
-            item = field.message_type.fields_by_name["value"]
+        item = map_item(field)
+        if item:
             return [f".put{name}({json.dumps(key)}, {self._single(item, value[key])})" for key in sorted(value)]
         if field.has_presence:
             return [f".set{name}({self._single(field, value)})"]
-        return [f".add{name}({self._single(field, item)})" for item in value]
+        return [f".add{name}({self._single(field, each)})" for each in value]
 
     def _single(self, field: Any, value: Any) -> str:
         if field.message_type:
             return self.message(value)
         if field.enum_type:
             return f"{self._type_of(field.enum_type)}.{field.enum_type.values_by_number[value].name}"
-        if field.type == FieldDescriptor.TYPE_INT64:
-            return f"{value}L"
+        if field.type in INTEGERS:
+            return f"{value}L" if value <= _MAX_LONG else f"{value:#x}L"
         # The compiler reads \u before all else, but JSON has other escapes for what would end a string.
         return json.dumps(value)
 
     def _type_of(self, kind: Any) -> str:
-        return self.type(kind.name, f"com.{_WELL_KNOWN}" if kind.file.package == _WELL_KNOWN else "")
+        return self.type(kind.name, "com.google.protobuf" if is_well_known(kind) else "")

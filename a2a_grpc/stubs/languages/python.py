@@ -11,15 +11,21 @@ from a2a_grpc.errors import SetupError
 from a2a_grpc.skills.protobuf import proto_file
 from a2a_grpc.skills.protobuf.contract import Contract
 from a2a_grpc.stubs.job import EXE, Job, write
-from a2a_grpc.stubs.language import DOTTED, Language, Naming, free_names
+from a2a_grpc.stubs.language import DOTTED, Language, Naming
 from a2a_grpc.stubs.languages.python_source import literal, snake_case
+from a2a_grpc.stubs.languages.source import wrapper_names
 
 # Generated Python needs a grpcio and a protobuf as new as its generator's. So each minor version of
 # Python has an old generator with wheels for it, and the stubs fit into projects that pin old runtimes.
-_GRPCIO_TOOLS, _PYTHON_PROTOBUF = {
-    **dict.fromkeys((11, 12, 13), ("1.71.0", "5.29.5")),
-    14: ("1.76.0", "6.31.1"),
-}.get(sys.version_info.minor, ("1.86.0", "7.35.1"))
+if sys.version_info < (3, 14):
+    _GRPCIO_TOOLS = "1.71.0"
+    _PYTHON_PROTOBUF = "5.29.5"
+elif sys.version_info < (3, 15):
+    _GRPCIO_TOOLS = "1.76.0"
+    _PYTHON_PROTOBUF = "6.31.1"
+else:
+    _GRPCIO_TOOLS = "1.86.0"
+    _PYTHON_PROTOBUF = "7.35.1"
 
 # The generators, and the runtimes that their output needs. The tests build the project with these.
 VERSIONS = {
@@ -124,12 +130,10 @@ def template_values(job: Job) -> dict[str, object]:
     sample = job.sample
     if not service or sample is None:
         return {}
-    methods = [name for method in service.methods for name in (method.name, method.stream_name)]
-    wrappers = free_names([snake_case(name) for name in methods], _TAKEN_IN_CLIENT, "_skill")
     return {
         "folder": _folder(service),
         "types": sorted([*service.messages, *service.enums]),
-        "wrappers": dict(zip(methods, wrappers, strict=True)),
+        "wrappers": wrapper_names(service, snake_case, _TAKEN_IN_CLIENT, "_skill"),
         "literal": literal(sample, _folder(service)),
     }
 

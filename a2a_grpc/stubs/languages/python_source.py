@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from a2a_grpc.stubs.language import set_fields
+from a2a_grpc.stubs.languages.source import is_well_known, map_item, set_fields
 
 
 def snake_case(name: str) -> str:
@@ -26,11 +26,11 @@ def literal(message: Message, module: str) -> str:
 
 
 def _field(field: Any, value: Any, module: str) -> str:
-    if field.message_type and field.message_type.GetOptions().map_entry:
-        item = field.message_type.fields_by_name["value"]
+    item = map_item(field)
+    if item:
         return "{" + ", ".join(f"{key!r}: {_single(item, value[key], module)}" for key in sorted(value)) + "}"
     if not field.has_presence:
-        return "[" + ", ".join(_single(field, item, module) for item in value) + "]"
+        return "[" + ", ".join(_single(field, each, module) for each in value) + "]"
     return _single(field, value, module)
 
 
@@ -43,5 +43,5 @@ def _single(field: Any, value: Any, module: str) -> str:
 
 
 def _name(kind: Any, module: str) -> str:
-    home = "struct_pb2" if kind.file.package == "google.protobuf" else module
+    home = "struct_pb2" if is_well_known(kind) else module
     return f"{home}.{kind.name}"

@@ -6,7 +6,7 @@ from a2a_grpc.skills.protobuf.contract import Contract
 from a2a_grpc.stubs.job import EXE, Job, write
 from a2a_grpc.stubs.language import Language, Naming
 from a2a_grpc.stubs.languages import rust_source as source
-from a2a_grpc.stubs.languages.wrappers import wrapper_names
+from a2a_grpc.stubs.languages.source import wrapper_names
 
 # The generators, and the runtimes that their output needs. The tests build the project with these.
 VERSIONS = {"prost": "0.14.6", "tonic": "0.14.11"}

@@ -5,8 +5,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from a2a_grpc.stubs.language import set_fields
-from a2a_grpc.stubs.languages.wrappers import is_map
+from a2a_grpc.stubs.languages.source import is_well_known, map_item, quoted, set_fields
 
 # These can be a name after `r#`, and the others cannot.
 _RAW_KEYWORDS = """
@@ -16,7 +15,6 @@ _RAW_KEYWORDS = """
 """
 _OTHER_KEYWORDS = "Self crate extern self super"
 KEYWORDS = f"{_RAW_KEYWORDS} {_OTHER_KEYWORDS}"
-_WELL_KNOWN = "google.protobuf"
 
 
 def snake_case(name: str) -> str:
@@ -42,12 +40,7 @@ def _variant(value: Any) -> str:
 
 
 def _text(text: str) -> str:
-    def escaped(character: str) -> str:
-        if character in '"\\':
-            return "\\" + character
-        return character if character.isprintable() else f"\\u{{{ord(character):x}}}"
-
-    return f'"{"".join(map(escaped, text))}".into()'
+    return quoted(text, "\\u{{{:x}}}") + ".into()"
 
 
 def _is_boxed(field: Any) -> bool:
@@ -67,7 +60,7 @@ class Literals:
 
     def message(self, message: Message, indent: str = "    ") -> str:
         kind: Any = message.DESCRIPTOR
-        if kind.file.package == _WELL_KNOWN:
+        if is_well_known(kind):
             return self._json(message)
         inner = indent + "    "
         lines = [f"{self._module}::{type_name(kind.name)} {{"]
@@ -88,12 +81,12 @@ class Literals:
         return f"prost_types::{name} {{ {field.name}: {self._field(field, getattr(message, field.name), '')} }}"
 
     def _field(self, field: Any, value: Any, indent: str) -> str:
-        if is_map(field):
-            item = field.message_type.fields_by_name["value"]
+        item = map_item(field)
+        if item:
             entries = [f"({_text(key)}, {self._single(item, value[key], indent)})" for key in sorted(value)]
             return f"[{', '.join(entries)}].into()"
         if not field.has_presence:
-            return f"vec![{', '.join(self._single(field, item, indent) for item in value)}]"
+            return f"vec![{', '.join(self._single(field, each, indent) for each in value)}]"
         single = self._single(field, value, indent)
         return f"Some(Box::new({single}))" if field.message_type and _is_boxed(field) else f"Some({single})"
 

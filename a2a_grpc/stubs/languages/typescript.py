@@ -3,7 +3,7 @@
 from a2a_grpc.stubs.job import Job
 from a2a_grpc.stubs.language import Language, Naming
 from a2a_grpc.stubs.languages import typescript_source as source
-from a2a_grpc.stubs.languages.wrappers import wrapper_names
+from a2a_grpc.stubs.languages.source import wrapper_names
 
 # The generators, and the runtimes that their output needs. The tests build the project with these.
 VERSIONS = {

@@ -5,12 +5,10 @@ import re
 from typing import Any
 
 from google.protobuf import json_format
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from a2a_grpc.skills.protobuf.contract import Contract
-from a2a_grpc.stubs.language import set_fields
-from a2a_grpc.stubs.languages.wrappers import is_map
+from a2a_grpc.stubs.languages.source import INTEGERS, map_item, set_fields
 
 # The generator puts a dollar sign after these.
 _RESERVED_TYPES = ("Object", "Partial", "Uint8Array")
@@ -70,12 +68,12 @@ class Literals:
         )
 
     def _field(self, field: Any, value: Any) -> str:
-        if is_map(field):
-            item = field.message_type.fields_by_name["value"]
+        item = map_item(field)
+        if item:
             return _object([f"{json.dumps(key)}: {self._single(item, value[key])}" for key in sorted(value)])
         if field.has_presence:
             return self._single(field, value)
-        return f"[{', '.join(self._single(field, item) for item in value)}]"
+        return f"[{', '.join(self._single(field, each) for each in value)}]"
 
     def _single(self, field: Any, value: Any) -> str:
         if field.message_type:
@@ -83,7 +81,7 @@ class Literals:
         if field.enum_type:
             self.has_enums = True
             return f"skills.{type_name(field.enum_type.name)}.{_enum_member(field.enum_type.values_by_number[value])}"
-        if field.type == FieldDescriptor.TYPE_INT64:
+        if field.type in INTEGERS:
             return f"{value}n"
         return json.dumps(value)
 
