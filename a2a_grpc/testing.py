@@ -1,6 +1,6 @@
 """Runs an agent in your own tests, with the real engine and validation, and no socket."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from importlib.metadata import entry_points
 from typing import Any, Self
@@ -194,11 +194,15 @@ def _in_lower_case(headers: Mapping[str, str] | None) -> dict[str, str]:
     return {name.lower(): value for name, value in (headers or {}).items()}
 
 
-def artifact_text(task: t.Task) -> str:
-    """The text of a task's artifacts: chunks run together, and artifacts on lines of their own."""
-    return "\n".join(filter(None, (text_of(artifact.parts, "") for artifact in task.artifacts)))
+def _contents(answer: t.Task | t.Message) -> list[Sequence[t.Part]]:
+    return [answer.parts] if isinstance(answer, t.Message) else [artifact.parts for artifact in answer.artifacts]
 
 
-def artifact_data(task: t.Task) -> list[Any]:
-    """The data parts of a task's artifacts, as plain Python."""
-    return [read_value(part.data) for artifact in task.artifacts for part in artifact.parts if part.HasField("data")]
+def artifact_text(task: t.Task | t.Message) -> str:
+    """The text of a task's artifacts, or of a reply: chunks run together, and artifacts on lines of their own."""
+    return "\n".join(filter(None, (text_of(parts, "") for parts in _contents(task))))
+
+
+def artifact_data(task: t.Task | t.Message) -> list[Any]:
+    """The data parts of a task's artifacts, or of a reply, as plain Python."""
+    return [read_value(part.data) for parts in _contents(task) for part in parts if part.HasField("data")]

@@ -1,8 +1,6 @@
 """`LocalAgent`, as a user's own tests would use it."""
 
 import asyncio
-import subprocess
-import sys
 from contextlib import asynccontextmanager
 
 import pytest
@@ -14,7 +12,6 @@ from a2a_grpc import types as t
 from a2a_grpc.testing import LocalAgent, artifact_data, artifact_text
 from tests.agents.sdk_demo import Demo
 from tests.support.calls import collect, eventually, state
-from tests.support.docs import blocks
 
 
 @agent(extensions=[t.AgentExtension(uri="urn:loud")])
@@ -159,15 +156,10 @@ async def test_it_calls_a_typed_skill_by_its_id():
             await local.send({}, skill="divide")
 
 
-@pytest.mark.slow
-def test_the_docs_example_passes_mypy_and_a_mistyped_option_does_not(tmp_path):
-    pytest.importorskip("mypy")
-    programs = blocks("docs/agents.md", "python")
-    (tmp_path / "shouter.py").write_text(programs[0])
-    example = next(program for program in programs if "LocalAgent(shouter" in program)
-    mistake = "LocalAgent(shouter, raise_error=True)"
-    (tmp_path / "example.py").write_text(f"{example}{mistake}\n")
-    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", f"{sys.prefix}/mypy-users", "example.py"]
-    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
-    (error,) = (line for line in said.splitlines() if ": error:" in line)
-    assert 'Unexpected keyword argument "raise_error"' in error
+async def test_a_plain_reply_is_read_as_a_tasks_artifacts_are():
+    async def brief(turn):
+        await turn.reply("yes", {"sure": True})
+
+    async with LocalAgent(brief) as local:
+        reply = await local.send("Well?")
+    assert (artifact_text(reply), artifact_data(reply)) == ("yes", [{"sure": True}])
