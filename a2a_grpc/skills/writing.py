@@ -9,7 +9,7 @@ from operator import or_
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from a2a_grpc import types as t
@@ -82,9 +82,14 @@ class Skill:
 
     def output(self, result: object) -> object:
         """The function's result as content. Only what fits the schema may bear its media type."""
-        if self._output is None or result is None:
+        if self._output is None:
             return result
-        fitted = self._output.validate_python(result)
+        try:
+            fitted = self._output.validate_python(result)
+        except ValidationError:
+            if result is None:  # It may have written its result as an artifact.
+                return None
+            raise
         part = t.Part(media_type=self.typed.output_type)
         fill_value(part.data, self._output.dump_python(fitted, mode="json", by_alias=True), exact=False)
         return part
@@ -119,8 +124,10 @@ def _adapters(function: Callable[..., Any]) -> tuple[TypeAdapter[Any] | None, Ty
     yields = inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function)
     if yields or signature.return_annotation is signature.empty:
         return taken, None
-    returned = _without_none(_resolved(signature.return_annotation, function))
-    return taken, None if returned in _UNTYPED_RESULTS else TypeAdapter(returned)
+    returned = _resolved(signature.return_annotation, function)
+    if _without_none(returned) in _UNTYPED_RESULTS:
+        return taken, None
+    return taken, TypeAdapter(returned)
 
 
 def _is_input(annotation: Any, function: Callable[..., Any]) -> bool:
@@ -141,7 +148,6 @@ def _resolved(annotation: Any, function: Callable[..., Any]) -> Any:
 
 
 def _without_none(kind: Any) -> Any:
-    """A skill returns None when it asks a question, and that is no result."""
     if get_origin(kind) not in (Union, UnionType):
         return kind
     return reduce(or_, (member for member in get_args(kind) if member is not NoneType))

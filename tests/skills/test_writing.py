@@ -13,10 +13,12 @@ from a2a_grpc import Caller, Turn, agent
 from a2a_grpc import errors as e
 from a2a_grpc import types as t
 from a2a_grpc.skills.extensions import HINTS_URI, QUESTIONS_URI, SCHEMAS_URI, typed_skills
+from a2a_grpc.skills.protobuf.contract import contract_of
 from a2a_grpc.testing import LocalAgent, artifact_data, artifact_text
 from a2a_grpc.values import fill_value, read_struct
 from a2a_grpc_bridge import connect
 from tests.support.calls import CURRENT, OLDER, client, running
+from tests.support.typed import failure, reflected
 
 
 class Leg(BaseModel):
@@ -51,7 +53,7 @@ async def travel(turn):
 
 
 @travel.skill
-async def book(turn: Turn, order: Order) -> Booking | None:
+async def book(turn: Turn, order: Order) -> Booking:
     """Books a flight.
 
     Any city will do.
@@ -295,3 +297,23 @@ def test_skills_have_ids_and_media_types_of_their_own_whatever_they_are_called()
     assert all(kind.isascii() and " " not in kind and len(kind) < 127 for kind in kinds)
     assert ([skill.id for skill in fresh.card.skills], fresh.card.skills[0].name) == (ids, "Kept")
     assert typed_skills(fresh.extended_card) == typed_skills(fresh.card)
+
+
+async def test_none_is_a_result_where_the_type_allows_it_unless_the_skill_has_asked():
+    @agent("Finder")
+    async def finder(turn): ...
+
+    @finder.skill
+    async def find(turn, wanted: Leg) -> Leg | None:
+        await turn.add_artifact({"to": "a note that looks like a result"})
+        if wanted.to == "ask":
+            return await turn.require_input("Where?")
+        return wanted if wanted.to == "Oslo" else None
+
+    async with running(finder) as server, reflected(server) as caller, connect(server.url) as remote:
+        assert (await caller.call("finder.v1.Finder/Find", {"to": "Oslo"}))["to"] == "Oslo"
+        assert await caller.call("finder.v1.Finder/Find", {"to": "Atlantis"}) == {}
+        assert (await failure(caller.call("finder.v1.Finder/Find", {"to": "ask"}))).code == "FAILED_PRECONDITION"
+        assert (await remote.send({"to": "Atlantis"}, skill="find")).parse(Leg | None) is None
+        assert len((await remote.send({"to": "ask"}, skill="find")).task.artifacts) == 1
+    assert [method.output for method in contract_of(finder.card).methods] == ["Leg"]

@@ -10,6 +10,7 @@ from a2a_grpc.errors import InvalidParamsError
 from a2a_grpc.guard import require_scopes
 from a2a_grpc.service import Call
 from a2a_grpc.skills.extensions import selections
+from a2a_grpc.task.states import STOPPED
 
 if TYPE_CHECKING:
     from a2a_grpc.skills.writing import Skill
@@ -67,7 +68,12 @@ class Skills:
 
         async def executor(turn: Turn) -> object:
             returned = await self._functions[skill.typed.id](turn, *arguments)
-            return skill.output(content_in(turn, returned))
+            content = content_in(turn, returned)
+            run = run_of(turn)
+            # None is a result only if the function gave it, and chose no other ending.
+            if content is None and (returned is not None or run.ending or run.fold.state in STOPPED):
+                return None
+            return skill.output(content)
 
         return executor
 
