@@ -1,5 +1,6 @@
 """Typed services follow their agents' cards, and show nothing that a caller could not read there."""
 
+import asyncio
 import gc
 import json
 import weakref
@@ -173,13 +174,14 @@ async def test_a_schema_that_cannot_be_used_costs_only_its_method_and_is_logged_
 
 
 @pytest.mark.slow
-def test_probe_says_which_skills_have_typed_methods(demo_server, tmp_path):
-    (tmp_path / "card.json").write_text(json.dumps(careless_card()))
-    report = json.loads(run_cli("probe", demo_server.url, "--card", tmp_path / "card.json", "-o", "json").stdout)
+async def test_probe_says_which_skills_have_typed_methods():
+    async with saying("ok") as agent, card_site(agent, careless_card()) as url:
+        probed = await asyncio.to_thread(run_cli, "probe", url, "--follow", "-o", "json")
+    report = json.loads(probed.stdout)
     assert report["typedMethods"] == [BOOK]
     problems = "\n".join(report["cardProblems"])
     assert "the skill 'gone' has no typed method: its input schema: $ref '#/gone' points to no schema" in problems
-    assert "the input of the skill 'far' is not checked" in problems
+    assert "the skill 'far' has no typed method" in problems
 
 
 def test_the_classes_of_a_card_that_has_been_replaced_are_freed():

@@ -6,7 +6,8 @@ import pytest
 
 from a2a_grpc.errors import MAX_FIELD_ERRORS
 from a2a_grpc.models import path_of
-from a2a_grpc.skills.schemas.checking import Checker, UnusableSchemaError
+from a2a_grpc.skills.schemas.checking import Checker
+from a2a_grpc.skills.schemas.references import UnusableSchemaError
 from tests.support.typed import record
 
 TOO_LONG = {"": "takes too long to check against its schema"}

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shlex
 import subprocess
 
@@ -128,6 +129,29 @@ async def test_a_reload_takes_up_a_changed_schema(card, tmp_path):
         card.write_text(CARD.replace('"minimum": 1', '"minimum": 3'))
         await bridge.reload()
         assert (await failure(caller.call(BOOK, ORDER))).fields == {"seats": "must be at least 3"}
+
+
+@pytest.mark.parametrize(
+    ("written", "why"),
+    [
+        ('"minimum": "1"', "it is not a valid JSON Schema: /properties/seats/minimum"),
+        ('"$ref": "seats.json"', ".* nothing is ever fetched"),
+    ],
+)
+async def test_a_schema_that_cannot_be_checked_against_stops_a_start_and_a_reload(card, tmp_path, caplog, written, why):
+    cause = f"the input of the skill 'book' cannot be checked: {why}"
+    async with (
+        old_agent("*/*") as upstream,
+        reloadable(Files(tmp_path), upstream=upstream.url, card=card) as bridge,
+        reflected(bridge) as caller,
+    ):
+        card.write_text(CARD.replace('"minimum": 1', written))
+        await bridge.reload()
+        assert re.search(cause, caplog.text)
+        assert (await failure(caller.call(BOOK, ORDER | {"seats": 0}))).fields == {"seats": "must be at least 1"}
+        with pytest.raises(e.SetupError, match=cause):
+            async with running(upstream.url, card=card):
+                pass
 
 
 @pytest.mark.slow

@@ -18,12 +18,10 @@ from referencing.exceptions import Unresolvable
 
 from a2a_grpc.errors import MAX_FIELD_ERRORS
 from a2a_grpc.models import Violation
-from a2a_grpc.skills.extensions import Schema, pointer
+from a2a_grpc.skills.extensions import Schema, TypedSkill, pointer
 from a2a_grpc.skills.schemas.keywords import CHECK, KEYWORDS, Check, timed
 from a2a_grpc.skills.schemas.patterns import compiled
 from a2a_grpc.skills.schemas.references import References, UnusableSchemaError
-
-__all__ = ["Checker", "UnusableSchemaError", "check_all"]
 
 # The processor time in which a value must have been checked.
 LEAST_SECONDS = 0.25
@@ -143,6 +141,13 @@ class Checker:
             return [Violation((), "cannot be checked, since a $ref in its schema leads nowhere")]
         finally:
             CHECK.reset(token)
+
+
+def input_checker(skill: TypedSkill) -> Checker:
+    """Raises `UnusableSchemaError`."""
+    if skill.input_schema is None:
+        raise UnusableSchemaError(skill.problem)
+    return Checker(skill.input_schema)
 
 
 async def check_all(jobs: Sequence[tuple[Checker, Any]]) -> list[list[Violation]]:

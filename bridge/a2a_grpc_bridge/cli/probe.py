@@ -83,7 +83,6 @@ async def _send(agent: "Upstream", text: str) -> Report:
 async def _look(settings: Settings, text: str | None) -> tuple[Report, A2AError | None]:
     """The report, and why the agent cannot be vouched for, if it cannot."""
     from a2a_grpc_bridge.app.reaching import reach
-    from a2a_grpc_bridge.proxy.input_checks import GivenSchemas
     from a2a_grpc_bridge.remote.upstream import Upstream
 
     target, credentials = reach(settings)
@@ -103,10 +102,7 @@ async def _look(settings: Settings, text: str | None) -> tuple[Report, A2AError 
     found = agent.found or found
     if not (failure or found.confirmed):
         failure = InvalidAgentResponseError(f"the agent is not confirmed: {found.doubt}; --send TEXT tries a real call")
-    report = _report(found)
-    if target.card:
-        report["cardProblems"] += GivenSchemas(target.card).problems
-    return report | sent, failure
+    return _report(found) | sent, failure
 
 
 def _outcome(sent: Report) -> str:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import aclosing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -13,6 +13,9 @@ from a2a_grpc.skills.extensions import has_typed_skills, selections, typed_skill
 from a2a_grpc.skills.schemas.references import UnusableSchemaError
 from a2a_grpc.skills.writing import value_in
 
+if TYPE_CHECKING:
+    from a2a_grpc.skills.schemas.checking import Checker
+
 logger = logging.getLogger("a2a_grpc")
 
 
@@ -20,7 +23,7 @@ class GivenSchemas:
     """Those of one card."""
 
     def __init__(self, card: t.AgentCard) -> None:
-        from a2a_grpc.skills.schemas.checking import Checker  # It takes long to import, and few servers need it.
+        from a2a_grpc.skills.schemas.checking import input_checker  # Slow to import, and seldom needed.
 
         self.card = card
         self.problems: list[str] = []
@@ -28,10 +31,8 @@ class GivenSchemas:
         self._checkers: dict[str, Checker] = {}
         for skill in self._skills:
             try:
-                if skill.input_schema is None:
-                    raise UnusableSchemaError(skill.problem)
-                self._checkers[skill.id] = Checker(skill.input_schema)
-            except UnusableSchemaError as error:
+                self._checkers[skill.id] = input_checker(skill)
+            except UnusableSchemaError as error:  # A served agent's own, which checks it. A file's was refused.
                 self.problems.append(f"the input of the skill {skill.id[:100]!r} is not checked: {error}")
 
     async def check(self, message: t.Message) -> None:

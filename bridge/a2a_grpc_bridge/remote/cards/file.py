@@ -7,7 +7,8 @@ from typing import Any, TypeGuard
 
 from a2a_grpc import types as t
 from a2a_grpc.errors import SetupError
-from a2a_grpc.skills.extensions import add_skill, has_typed_skills, typed_skills
+from a2a_grpc.skills.extensions import TypedSkill, add_skill, has_typed_skills, typed_skills
+from a2a_grpc.skills.schemas.references import UnusableSchemaError
 from a2a_grpc.values import FieldError
 from a2a_grpc_bridge import codec
 from a2a_grpc_bridge.dialects.cards_up import reshape_card
@@ -106,9 +107,21 @@ def _parse(path: Path) -> t.AgentCard:
         raise SetupError(f"{path}: {error}") from None
     if has_typed_skills(card) and not typed_skills(card):
         problems.note((), "it gives no typed skill; an entry of params.skills needs skillId and canonicalInputMode")
+    for skill in typed_skills(card):
+        _check_input_schema(path, skill)
     for sentence in problems.sentences:
         logger.warning("%s: %s", path, sentence)
     return card
+
+
+def _check_input_schema(path: Path, skill: TypedSkill) -> None:
+    """The agent counts on us to check its input, so it is not served behind a schema that checks nothing."""
+    from a2a_grpc.skills.schemas.checking import input_checker  # It takes long to import, and few servers need it.
+
+    try:
+        input_checker(skill)
+    except UnusableSchemaError as error:
+        raise SetupError(f"{path}: the input of the skill {skill.id[:100]!r} cannot be checked: {error}") from None
 
 
 def _check_keys(path: Path, written: codec.Json) -> None:
