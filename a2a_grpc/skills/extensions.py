@@ -6,9 +6,10 @@ Structured Input asks a question with a schema.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations, islice
 from typing import Any, TypeAlias
 
-from google.protobuf.struct_pb2 import Value
+from google.protobuf.struct_pb2 import Struct, Value
 
 from a2a_grpc import types as t
 from a2a_grpc.models import Violation
@@ -23,8 +24,12 @@ _ANSWER = "structured_input"
 _ERRORS = "validation_error"
 # Below the parameters and their list.
 _ENTRY_DEPTH = 3
+# All the ways to leave out some of six parameters.
+_MOST_VARIANTS = 2**6
 
 Schema: TypeAlias = dict[str, Any] | bool
+_MediaType: TypeAlias = tuple[str, frozenset[tuple[str, str]]]
+"""Its type and subtype, and its parameters."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +70,7 @@ def add_skill(card: t.AgentCard, skill: TypedSkill) -> None:
         hint["canonicalOutputMode"] = skill.output_type
         _add_schema(card, skill.output_type, skill.output_schema)
         _add_mode(listed.output_modes, skill.output_type)
-    if not any(entry.get("skillId") == skill.id for entry in _entries(card, HINTS_URI, "skills")):
+    if skill.id not in _texts(_entries(card, HINTS_URI, "skills"), "skillId"):
         _append(_declare(card, HINTS_URI), "skills", hint)
 
 
@@ -87,7 +92,8 @@ def _add_mode(modes: Any, media_type: str) -> None:
 
 
 def _add_schema(card: t.AgentCard, media_type: str, schema: Schema | None) -> None:
-    if not any(matches(media_type, _text(entry, "mediaType")) for entry in _entries(card, SCHEMAS_URI, "schemas")):
+    declared = _texts(_entries(card, SCHEMAS_URI, "schemas"), "mediaType")
+    if not any(matches(media_type, each) for each in declared):
         _append(_declare(card, SCHEMAS_URI), "schemas", {"mediaType": media_type, "schema": rounded(schema)})
 
 
@@ -134,11 +140,13 @@ def has_typed_skills(card: t.AgentCard) -> bool:
 
 def typed_skills(card: t.AgentCard) -> list[TypedSkill]:
     """Those of any card. An odd entry costs only itself."""
-    schemas = _entries(card, SCHEMAS_URI, "schemas")
+    schemas: dict[_MediaType, dict[str, Any]] = {}
+    for entry in map(read_struct, _entries(card, SCHEMAS_URI, "schemas")):
+        schemas.setdefault(_parsed(_text(entry, "mediaType")), entry)
     descriptions = {skill.id: skill.description for skill in card.skills}
     skills: dict[str, TypedSkill] = {}
     # One revision of the drafts has the hints beside the schemas.
-    for hint in _entries(card, HINTS_URI, "skills") + _entries(card, SCHEMAS_URI, "skills"):
+    for hint in map(read_struct, _entries(card, HINTS_URI, "skills") + _entries(card, SCHEMAS_URI, "skills")):
         id = _text(hint, "skillId")
         input_type = _text(hint, "canonicalInputMode")
         output_type = _text(hint, "canonicalOutputMode")
@@ -161,13 +169,17 @@ def typed_skills(card: t.AgentCard) -> list[TypedSkill]:
     return list(skills.values())
 
 
-def _entries(card: t.AgentCard, uri: str, key: str) -> list[dict[str, Any]]:
+def _entries(card: t.AgentCard, uri: str, key: str) -> list[Struct]:
     entries = []
     for extension in card.capabilities.extensions:
         if extension.uri == uri and key in extension.params.fields:
             items = extension.params.fields[key].list_value.values
-            entries += [read_struct(item.struct_value) for item in items]
+            entries += [item.struct_value for item in items]
     return entries
+
+
+def _texts(entries: Iterable[Struct], key: str) -> list[str]:
+    return [entry.fields[key].string_value for entry in entries if key in entry.fields]
 
 
 def _text(entry: Mapping[str, Any], key: str) -> str:
@@ -175,37 +187,50 @@ def _text(entry: Mapping[str, Any], key: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _schema_of(media_type: str, entries: Iterable[Mapping[str, Any]]) -> tuple[Schema | None, str]:
+def _schema_of(media_type: str, entries: Mapping[_MediaType, dict[str, Any]]) -> tuple[Schema | None, str]:
     """The schema, or else why there is none."""
-    for entry in entries:
-        if not matches(media_type, _text(entry, "mediaType")):
-            continue
-        schema = entry.get("schema")
-        dialect = _text(entry, "dialect")
-        if isinstance(schema, dict) and dialect:
-            return {"$schema": dialect} | schema, ""
-        if isinstance(schema, dict | bool):
-            return schema, ""
-        if "url" in entry:
-            return None, f"the schema of {media_type!r} is at a URL, and none is ever fetched; give it inline"
-        return None, f"the schema of {media_type!r} is missing, nested too deeply or not an object"
-    return None, f"the card has no schema for {media_type!r}"
+    entry = next((entries[variant] for variant in _variants(media_type) if variant in entries), None)
+    if entry is None:
+        return None, f"the card has no schema for {media_type!r}"
+    schema = entry.get("schema")
+    dialect = _text(entry, "dialect")
+    if isinstance(schema, dict) and dialect:
+        return {"$schema": dialect} | schema, ""
+    if isinstance(schema, dict | bool):
+        return schema, ""
+    if "url" in entry:
+        return None, f"the schema of {media_type!r} is at a URL, and none is ever fetched; give it inline"
+    return None, f"the schema of {media_type!r} is missing, nested too deeply or not an object"
+
+
+def _variants(media_type: str) -> list[_MediaType]:
+    """The declared types that it matches. The one that names most parameters is meant, and comes first."""
+    kind, parameters = _parsed(media_type)
+    ordered = sorted(parameters)
+    subsets = (subset for size in range(len(ordered), 0, -1) for subset in combinations(ordered, size))
+    return [(kind, frozenset(subset)) for subset in (*islice(subsets, _MOST_VARIANTS), ())]
 
 
 def matches(given: str, declared: str) -> bool:
     """Whether a part's media type is a declared one. It may have more parameters, and another case."""
     if given == declared:
         return bool(given)
-    given_kind, _, given_rest = given.partition(";")
-    declared_kind, _, declared_rest = declared.partition(";")
-    if given_kind.strip().lower() != declared_kind.strip().lower():
+    if _kind(given) != _kind(declared):
         return False
-    return _parameters(declared_rest) <= _parameters(given_rest)
+    return _parameters(declared) <= _parameters(given)
 
 
-def _parameters(text: str) -> set[tuple[str, str]]:
-    pairs = (item.partition("=") for item in text.split(";") if item.strip())
-    return {(name.strip().lower(), value.strip().strip('"')) for name, _, value in pairs}
+def _parsed(media_type: str) -> _MediaType:
+    return _kind(media_type), _parameters(media_type)
+
+
+def _kind(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()
+
+
+def _parameters(media_type: str) -> frozenset[tuple[str, str]]:
+    pairs = (item.partition("=") for item in media_type.split(";")[1:] if item.strip())
+    return frozenset((name.strip().lower(), value.strip().strip('"')) for name, _, value in pairs)
 
 
 def selections(parts: Iterable[t.Part], skills: Sequence[TypedSkill]) -> list[tuple[int, TypedSkill]]:

@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
+from a2a_grpc.skills.extensions import SCHEMAS_URI
 from a2a_grpc.skills.protobuf import converting, proto_file
 from a2a_grpc.skills.protobuf.contract import contract_of
 from a2a_grpc.skills.protobuf.samples import sample
@@ -171,6 +172,10 @@ def _chain(length, link):
     return {"$defs": steps | {f"d{length}": {"type": "string"}}, "$ref": "#/$defs/d0"}
 
 
+def _used_often(schema):
+    return record(**{f"p{index}": {"$ref": "#/$defs/it"} for index in range(500)}) | {"$defs": {"it": schema}}
+
+
 @pytest.mark.parametrize(
     ("schema", "why"),
     [
@@ -183,6 +188,8 @@ def _chain(length, link):
         (record(**{f"p{index}": "string" for index in range(501)}), "500 properties"),
         (_chain(100, lambda next: next), "too deep"),
         (_chain(25, lambda next: {"allOf": [next, next]}), "steps to read"),
+        (_used_often({"enum": ["x" * 100_000]}), "steps to read"),
+        (_used_often({"type": "string", "default": "x" * 100_000}), "steps to read"),
         (_chain(1001, lambda next: record(next=next)), "1,000 kinds of object"),
     ],
 )
@@ -190,6 +197,17 @@ def test_a_schema_that_cannot_be_used_costs_only_its_own_skill(schema, why):
     contract = contract_of(card_of({"bad": (record(), schema), "good": (record(), None)}))
     assert [method.name for method in contract.methods] == ["Good"]
     assert why in contract.left_out["bad"]
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_skill_has_the_schema_whose_media_type_names_most_of_its_parameters(order):
+    titles = {"application/json": "Any", "application/json; kind=order": "Order", "application/json;kind=bill": "Bill"}
+    schemas = [{"mediaType": type, "schema": record() | {"title": title}} for type, title in titles.items()]
+    modes = {"book": 'Application/JSON;v=2;KIND="order"', "chat": "application/json;kind=other"}
+    hints = [{"skillId": id, "canonicalInputMode": mode} for id, mode in modes.items()]
+    card = card_of({})
+    card.capabilities.extensions.add(uri=SCHEMAS_URI).params.update({"schemas": list(order(schemas)), "skills": hints})
+    assert [method.input for method in contract_of(card).methods] == ["Order", "Any"]
 
 
 @pytest.mark.parametrize(

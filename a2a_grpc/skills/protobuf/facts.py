@@ -15,6 +15,9 @@ _TYPE_OF = {type(None): NULL, bool: "boolean", int: "integer", float: "number", 
 _UNIONS = ("anyOf", "oneOf")
 # Schemas often leave `type` out where another keyword makes it plain.
 _IMPLIED = {"properties": "object", "additionalProperties": "object", "items": "array", "prefixItems": "array"}
+# Each use of a schema reads these through, however large they are.
+_READ_WHOLE = ("$ref", "type", "enum", "const", "default")
+_LETTERS_TO_A_STEP = 100
 
 
 @dataclass
@@ -108,6 +111,8 @@ class Gatherer:
         if len(chain) >= MAX_CHAIN:
             raise UnusableSchemaError(f"it is too deep: the limit is {MAX_CHAIN} references and unions in a row")
         chain = (*chain, id(schema))
+        values = [schema[keyword] for keyword in _READ_WHOLE if keyword in schema]
+        self.allowance.spend(len(repr(values)) // _LETTERS_TO_A_STEP)
         facts = Facts([schema], _stated_types(schema))
         if isinstance(schema.get("enum"), list):
             facts.allow_only(schema["enum"])
