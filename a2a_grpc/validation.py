@@ -17,6 +17,9 @@ MAX_HEADER_TEXT = 8000
 # So many of the marks that a JSON value follows, outside strings. Possessive, so it takes one pass and no memory.
 _VALUES = rb'(?s)(?:(?:[^",[{]++|"(?:[^"\\]++|\\.)*+")*+[,[{]){%d}+'
 _FEWEST_VALUES = Limits.values_in(0)
+# The range of a protobuf Timestamp.
+_FIRST_SECOND = -62_135_596_800
+_LAST_SECOND = 253_402_300_799
 _invalid = InvalidParamsError.at
 
 
@@ -101,7 +104,7 @@ def _send(request: t.SendMessageRequest, limits: Limits) -> None:
         for index, id in enumerate(references):
             _id(id, f"message.referenceTaskIds[{index}]", required=False)
     free: dict[str, Struct | Value] = {}
-    for index, part in enumerate(parts):
+    for index, part in enumerate(parts[:]):
         kind = part.WhichOneof("content")
         if kind is None or (kind == "url" and not part.url):
             raise _invalid(f"message.parts[{index}]", "is empty; it needs text, raw, url or data")
@@ -137,7 +140,7 @@ def _list(request: t.ListTasksRequest, _: Limits) -> None:
     if request.status not in t.TaskState.values():
         raise _invalid("status", f"{request.status} is not a task state")
     after = request.status_timestamp_after
-    if not (-62135596800 <= after.seconds <= 253402300799 and 0 <= after.nanos < 10**9):
+    if not (_FIRST_SECOND <= after.seconds <= _LAST_SECOND and 0 <= after.nanos < 10**9):
         raise _invalid("statusTimestampAfter", "must lie in the years 1 to 9999")
 
 

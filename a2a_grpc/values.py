@@ -6,7 +6,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn, Self
 
@@ -226,8 +226,8 @@ def fill_part(part: t.Part, content: object, exact: bool = False) -> None:
         fill_value(part.data, content, exact)
 
 
-def text_of(parts: Any, separator: str = "\n") -> str:
-    return separator.join([part.text for part in parts if part.HasField("text")])
+def text_of(parts: Sequence[t.Part], separator: str = "\n") -> str:
+    return separator.join([part.text for part in parts[:] if part.HasField("text")])
 
 
 def data_of(parts: Iterable[t.Part]) -> Any:

@@ -8,6 +8,7 @@ from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL
 from a2a_grpc.engine.agent import Agent
 from a2a_grpc.engine.logs.reading import Reader
+from a2a_grpc.engine.logs.records import keep_record, load_record
 from a2a_grpc.engine.logs.registry import Logs
 from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.engine.outbox import Outbox
@@ -44,6 +45,8 @@ class Send:
     """A send, with what is worked out about it once, however often a conflict makes it begin again."""
 
     request: t.SendMessageRequest
+    message: t.Message
+    """The request's, which protobuf wraps anew each time unless something keeps it."""
     call: Call
     account: str
     key: Key
@@ -86,6 +89,7 @@ class Intake:
         configuration = request.configuration
         send = Send(
             request,
+            message,
             call,
             account_of(call),
             (owner, task_id or new_id()),
@@ -105,25 +109,41 @@ class Intake:
         """Returns the log, and the turn unless the send is a repeat. If its write loses a conflict, begin again."""
         if send.webhook and send.is_answer:
             await self.outbox().check_room(send.webhook)
-        if send.is_named:
+        if send.is_answer and send.idempotency_key:
+            log, has_key = await self._recall_with_key(send)
+            if has_key:
+                return log, None
+        elif send.is_named:
             log = await self._reader.recall(send.key, send.account)
         else:
             log = self._logs.new(send.key)
-        message = send.request.message
-        message.context_id = send.context_id
         if not log.version:
             if send.is_answer:
                 raise TaskNotFoundError.of(send.key[1])
             return log, self._create(log, send)
-        if send.is_answer and not _is_repeat(log, message, send.idempotency_key):
+        message = send.message
+        message.context_id = send.context_id
+        if send.is_answer and not _is_repeat(log, message):
             return log, self._continue(log, send)
         return log, None
+
+    async def _recall_with_key(self, send: Send) -> tuple[TaskLog, bool]:
+        """The log, and whether it has taken an answer with this send's idempotency key."""
+        while True:
+            log = await self._reader.recall(send.key, send.account)
+            log.add_reader(self._reader.budget, send.account)
+            try:
+                record = await load_record(log, send.idempotency_key)
+            finally:
+                log.remove_reader()
+            if not log.error:
+                return log, record is not None
 
     def _create(self, log: TaskLog, send: Send) -> Run:
         agent = self._agent
         origin = self._origin(send)
         self._runner.check_room(origin.agent, send.account, log.key[0], send.context_id)
-        message = send.request.message
+        message = send.message
         message.task_id = log.key[1]
         message.context_id = send.context_id or new_id()
         task, data = _first_event(message, send.weight)
@@ -141,7 +161,7 @@ class Intake:
 
     def _continue(self, log: TaskLog, send: Send) -> Run:
         task = log.fold.task
-        message = send.request.message
+        message = send.message
         check_answerable(task, message)
         self._agent.admit_answer(send.call, message, task)
         check_size(log, message.ByteSize(), self._reader.max_task_size)
@@ -152,9 +172,9 @@ class Intake:
         event = t.StreamResponse()
         event.message.CopyFrom(message)
         log.append(event)
-        log.append(status_event(task, t.TASK_STATE_WORKING))
+        log.append(status_event(log.fold, t.TASK_STATE_WORKING))
         if send.idempotency_key:
-            log.notes[send.idempotency_key] = ""
+            keep_record(log, send.idempotency_key, "")
         log.notes.pop(TRIES, None)
         log.origin = log.origin or origin
         if self._agent.resume:
@@ -201,7 +221,7 @@ def _first_event(message: t.Message, weight: int) -> tuple[t.Task, bytes]:
     event = t.StreamResponse()
     task = event.task
     _open(task, message)
-    task.history.append(message)
+    task.history.add().CopyFrom(message)
     return task, event.SerializeToString()
 
 
@@ -214,8 +234,6 @@ def _joined_first_event(message: t.Message) -> bytes:
     return b"".join((_TASK_TAG, _length(len(head) + len(body)), head, body))
 
 
-def _is_repeat(log: TaskLog, message: t.Message, idempotency_key: str) -> bool:
-    if idempotency_key and idempotency_key in log.notes:
-        return True
+def _is_repeat(log: TaskLog, message: t.Message) -> bool:
     id = message.message_id
     return any(earlier.message_id == id and earlier.parts == message.parts for earlier in log.fold.task.history)

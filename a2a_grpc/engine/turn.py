@@ -39,13 +39,14 @@ class Turn:
     _before_save: tuple[Callable[[], None], ...] = ()
 
     def __init__(self, run: Run, request: t.SendMessageRequest, call: Call) -> None:
+        fold = run.fold
         self.request = request
         """The whole request, with its configuration and metadata."""
         self.message = request.message
         self.call = call
-        self.task_id = self.message.task_id
-        self.context_id = self.message.context_id
-        self.answering = run.fold.answered
+        self.task_id = fold.task_id
+        self.context_id = fold.context_id
+        self.answering = fold.answered
         """The waiting status, with its question, that this message answers. None in a task's first turn."""
         self._run = run
 
@@ -153,7 +154,7 @@ class Turn:
         """Tells callers what the agent is doing."""
         message = agent_message(*content)
         await self._run.ready()
-        await self._run.write(status_event(self._run.fold.task, t.TASK_STATE_WORKING, message))
+        await self._run.write(status_event(self._run.fold, t.TASK_STATE_WORKING, message))
 
     def artifact(
         self,
@@ -238,7 +239,7 @@ class Turn:
         if isinstance(update, t.TaskStatusUpdateEvent):
             status = update.status
             message = agent_message(status.message) if status.HasField("message") else None
-            event = status_event(self._run.fold.task, status.state, message)
+            event = status_event(self._run.fold, status.state, message)
             if update.HasField("metadata"):
                 event.status_update.metadata.CopyFrom(update.metadata)
         else:
@@ -326,8 +327,10 @@ class ArtifactWriter:
         if self._chunks:
             update.append = True
         else:
-            artifact.name = self._name
-            artifact.description = self._description
+            if self._name:
+                artifact.name = self._name
+            if self._description:
+                artifact.description = self._description
             if self._metadata is not None:
                 fill_struct(artifact.metadata, dict(self._metadata), exact=False)
         for item in content:

@@ -42,7 +42,7 @@ NO_NAMES = Origin("", "", "", "", "")
 
 
 class Entry(IntEnum):
-    """What a task keeps beside its log, out of callers' sight. Stores hold these numbers."""
+    """What a task keeps beside its log, out of callers' sight. Stores hold these numbers, and take any other."""
 
     REQUEST = 0
     VALUE = 1
@@ -52,7 +52,7 @@ class Entry(IntEnum):
 class Private:
     """The part of a write that no reader of the task is given."""
 
-    entries: dict[Entry, bytes] = field(default_factory=dict)
+    entries: dict[int, bytes] = field(default_factory=dict)
     """Each replaces the one before it."""
     context_value: bytes | None = None
 
@@ -223,7 +223,7 @@ class Store(Protocol):
     async def context_predates_format_2(self, owner: str, context_id: str) -> bool:
         """Whether the context held a task when the store left format 1. The answer never changes."""
 
-    async def load_entry(self, key: Key, entry: Entry) -> bytes:
+    async def load_entry(self, key: Key, entry: int) -> bytes:
         """Empty if there is none."""
 
     async def load_context(self, owner: str, context_id: str) -> bytes:

@@ -3,11 +3,15 @@
 import time
 
 from a2a_grpc import types as t
+from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import State
 from a2a_grpc.values import fill_part, new_id
 
 REPLY_KEY = "a2a-grpc/reply"
 """In the metadata of a task whose last status message is a plain reply, which came after the task had been opened."""
+# An event has one field, so its first byte says which kind it is, and more quickly than protobuf does.
+MESSAGE_TAG = t.StreamResponse(message=t.Message()).SerializeToString()[0]
+STATUS_TAG = t.StreamResponse(status_update=t.TaskStatusUpdateEvent()).SerializeToString()[0]
 
 
 def stamp(status: t.TaskStatus) -> None:
@@ -33,18 +37,18 @@ def agent_message(*content: object) -> t.Message:
     return message
 
 
-def status_event(task: t.Task, state: State, message: t.Message | None = None) -> t.StreamResponse:
+def status_event(fold: Fold, state: State, message: t.Message | None = None) -> t.StreamResponse:
     event = t.StreamResponse()
     update = event.status_update
-    update.task_id = task.id
-    update.context_id = task.context_id
+    update.task_id = fold.task_id
+    update.context_id = fold.context_id
     status = update.status
     status.state = state
     stamp(status)
     if message:
         status.message.CopyFrom(message)
-        status.message.task_id = task.id
-        status.message.context_id = task.context_id
+        status.message.task_id = fold.task_id
+        status.message.context_id = fold.context_id
     return event
 
 

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from a2a_grpc import types as t
 from a2a_grpc.task.events import agent_message, status_event
+from a2a_grpc.task.fold import Fold
 
 FAILURE_KEY = "a2a-grpc/failure"
 
@@ -36,10 +37,10 @@ _EXPLANATIONS = {
 }
 
 
-def failure_event(task: t.Task, failure: Failure, detail: object = None) -> t.StreamResponse:
+def failure_event(fold: Fold, failure: Failure, detail: object = None) -> t.StreamResponse:
     """The reason is on the update, from which the task takes it, and on the message, for those who keep only that."""
     message = agent_message(failure.explain(detail))
     message.metadata[FAILURE_KEY] = failure.value
-    event = status_event(task, t.TASK_STATE_FAILED, message)
+    event = status_event(fold, t.TASK_STATE_FAILED, message)
     event.status_update.metadata[FAILURE_KEY] = failure.value
     return event

@@ -9,7 +9,7 @@ END_MARKER = t.Part(text="")
 class Fold:
     """A task built up from its events, at a cost that does not grow with the task."""
 
-    __slots__ = ("_artifacts", "_status", "answered", "context_id", "state", "task", "task_id")
+    __slots__ = ("_artifacts", "_status", "_updated", "answered", "context_id", "state", "task", "task_id")
 
     def __init__(self, task: t.Task) -> None:
         self.task = task
@@ -22,11 +22,19 @@ class Fold:
         self.context_id = task.context_id
         self._status = task.status
         self.state = self._status.state
+        self._updated: int | None = None
         self.answered: t.TaskStatus | None = None
         """The status that the caller's latest message was an answer to."""
         self._artifacts: dict[str, t.Artifact] = {}
-        if task.artifacts:
-            self._artifacts = {artifact.artifact_id: artifact for artifact in task.artifacts}
+        for artifact in task.artifacts[:]:
+            self._artifacts[artifact.artifact_id] = artifact
+
+    def updated(self) -> int:
+        """The status timestamp, in microseconds."""
+        if self._updated is None:
+            timestamp = self._status.timestamp
+            self._updated = timestamp.seconds * 1_000_000 + timestamp.nanos // 1000
+        return self._updated
 
     def artifact(self, id: str) -> t.Artifact | None:
         return self._artifacts.get(id)
@@ -60,6 +68,7 @@ class Fold:
             self._retire_status_message()
         status.CopyFrom(update.status)
         self.state = status.state
+        self._updated = None
         if update.HasField("metadata"):
             _merge_metadata(self.task, update)
 
@@ -71,7 +80,7 @@ class Fold:
             self._artifacts[new.artifact_id] = old
         elif update.append:
             if not (update.last_chunk and _is_end_marker(new)):
-                old.parts.extend(new.parts)
+                old.parts.extend(new.parts[:])  # A list is quicker to walk than protobuf's own.
             if new.HasField("metadata"):
                 _merge_metadata(old, new)
             return

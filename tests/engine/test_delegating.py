@@ -6,6 +6,7 @@ import pytest
 
 from a2a_grpc import agent
 from a2a_grpc import types as t
+from a2a_grpc.engine.turn import run_of
 from a2a_grpc_bridge import connect
 from tests.support.calls import eventually, running
 from tests.support.processes import ROOT, Served
@@ -193,6 +194,27 @@ async def test_a_resumed_loop_that_repeats_one_job_goes_on_where_it_saved(child,
     async with parent_of(child, thrice, resume=True, store=store) as remote:
         assert (await remote.subscribe(task_id).result()).text == "abcd\nabcd\nabcd"
     assert len(child.turns) == 3
+
+
+@pytest.mark.parametrize("skips", [False, True])
+async def test_a_turn_with_many_children_keeps_small_notes_and_finds_each_child_again(child, tmp_path, skips):
+    sizes = []
+
+    async def many(turn):
+        for done in range((turn.saved or 0) if skips else 0, 25):
+            await turn.delegate(turn.resources, "quick")
+            await turn.save(done + 1)
+            sizes.append(len(run_of(turn).notes))
+        await turn.delegate(turn.resources, "gated")
+
+    store = f"sqlite:{tmp_path}/tasks.sqlite"
+    async with parent_of(child, many, resume=True, store=store) as remote:
+        task_id = await start_until(remote, "go", "abcd\n" * 25 + "ab")
+    child.gates[26].set()
+    async with parent_of(child, many, resume=True, store=store) as remote:
+        assert (await remote.subscribe(task_id).result()).text == "abcd\n" * 25 + "abcd"
+    assert len(child.turns) == 26
+    assert sizes[24] == sizes[19]
 
 
 async def test_a_mistake_in_delegating_fails_the_parents_task_and_is_logged(child, caplog):

@@ -1,13 +1,16 @@
-"""Remembers a resumable turn's children in its task's notes, so that its next run can find each one again."""
+"""Remembers a resumable turn's children in its task's records, so that its next run can find each one again."""
 
+import asyncio
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import count
+from typing import NamedTuple
 
 from a2a_grpc import types as t
+from a2a_grpc.engine.running.run import Run
 from a2a_grpc.values import digest, fill_part
 
-# A note is one of these, and the child's task id. A child is saved if it had returned when the executor last saved.
+# A record is one of these, and the child's task id. A child is saved if it had returned when the executor last saved.
 _UNSAVED = "unsaved "
 _SAVED = "saved "
 
@@ -26,44 +29,61 @@ def _as_bytes(item: object) -> bytes:
     return part.SerializeToString(deterministic=True)
 
 
+class Child(NamedTuple):
+    name: str
+    """Its job, and a number that tells apart the children with one job."""
+    task_id: str = ""
+    """If an earlier run has sent it."""
+    is_saved: bool = False
+
+
 class Children:
-    """A child's name is its job, and a number that tells apart the children with one job."""
-
-    def __init__(self, notes: dict[str, str]) -> None:
-        self._notes = notes
-        self._taken: set[str] = set()
-        self._returned: list[str] = []
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._next: Counter[str] = Counter()
+        """For each job, the least number that this run has neither taken nor passed over."""
+        self._first_unsaved: Counter[str] = Counter()
+        self._returned: list[Child] = []
         self._is_past_the_save = False
+        self._in_order = asyncio.Lock()
 
-    def name_for(self, job: str) -> str:
+    async def take(self, job: str) -> Child:
         """A resumed executor may repeat what came before its last save, or skip it. The same job is then new work."""
-        names = (f"child {job} {number}" for number in count())
-        free = (name for name in names if name not in self._taken)
-        name = next(free)
-        if self._is_saved(name):
-            later = next(name for name in free if not self._is_saved(name))
-            if self._is_past_the_save or later in self._notes:
-                name = later
-        if not self._is_saved(name):
-            self._is_past_the_save = True
-        self._taken.add(name)
-        return name
+        async with self._in_order:
+            number = self._next[job]
+            child = await self._load(job, number)
+            if child.is_saved:
+                later_number, later = await self._unsaved_after(job, number)
+                if self._is_past_the_save or later.task_id:
+                    number = later_number
+                    child = later
+            if not child.is_saved:
+                self._is_past_the_save = True
+            self._next[job] = number + 1
+            return child
 
-    def _is_saved(self, name: str) -> bool:
-        return self._notes.get(name, "").startswith(_SAVED)
+    async def _unsaved_after(self, job: str, saved: int) -> tuple[int, Child]:
+        number = max(saved + 1, self._first_unsaved[job])
+        while (child := await self._load(job, number)).is_saved:
+            number += 1
+        self._first_unsaved[job] = number
+        return number, child
 
-    def task_id(self, name: str) -> str | None:
-        return self._notes[name].partition(" ")[2] if name in self._notes else None
+    async def _load(self, job: str, number: int) -> Child:
+        name = f"child {job} {number}"
+        record = await self._run.load_record(name) if self._run.resumed else None
+        if record is None:
+            return Child(name)
+        return Child(name, record.partition(" ")[2], record.startswith(_SAVED))
 
     def note_sent(self, name: str, task_id: str) -> None:
-        self._notes[name] = _UNSAVED + task_id
+        self._run.keep_record(name, _UNSAVED + task_id)
 
-    def note_returned(self, name: str) -> None:
-        self._returned.append(name)
+    def note_returned(self, child: Child) -> None:
+        if not child.is_saved:
+            self._returned.append(child)
 
     def note_save(self) -> None:
-        for name in self._returned:
-            task_id = self.task_id(name)
-            if task_id:  # A plain reply has none.
-                self._notes[name] = _SAVED + task_id
+        for child in self._returned:
+            self._run.keep_record(child.name, _SAVED + child.task_id)
         self._returned.clear()

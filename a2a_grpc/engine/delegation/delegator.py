@@ -60,7 +60,7 @@ class Delegator:
         self._run = run
         self._turn_name = turn_name
         self._trace = {name: headers[name] for name in _TRACE_HEADERS if _can_be_sent(headers.get(name, ""))}
-        self.children = Children(run.notes)
+        self.children = Children(run)
 
     async def delegate(self, client: Client[Result], content: Sequence[object], options: dict[str, Any]) -> Result:
         if not inspect.iscoroutinefunction(getattr(client, "cancel", None)):
@@ -72,16 +72,16 @@ class Delegator:
         options["headers"] = headers
         if not run.is_resumable:
             return await self._follow(client, client.stream(*content, **options), headers)
-        name = self.children.name_for(self._job(client, content, options))
-        task_id = self.children.task_id(name)
-        if task_id:
-            stream = client.subscribe(task_id, timeout=options.get("timeout"), headers=headers)
+        child = await self.children.take(self._job(client, content, options))
+        if child.task_id:
+            stream = client.subscribe(child.task_id, timeout=options.get("timeout"), headers=headers)
             result = await self._follow(client, stream, headers)
         else:
             # For a crash that comes after the send, and before the child's id is stored.
-            options["idempotency_key"] = options.get("idempotency_key") or digest(name)
-            result = await self._follow(client, client.stream(*content, **options), headers, record_as=name)
-        self.children.note_returned(name)
+            options["idempotency_key"] = options.get("idempotency_key") or digest(child.name)
+            result = await self._follow(client, client.stream(*content, **options), headers, record_as=child.name)
+        if result.task:  # A plain reply has none.
+            self.children.note_returned(child._replace(task_id=child.task_id or result.task.id))
         return result
 
     def _job(self, client: Client[Outcome], content: Sequence[object], options: Mapping[str, Any]) -> str:

@@ -43,7 +43,7 @@ class Relayed:
             await self._reply(status.message)
         elif status.state in RUNNING and parts:
             await run.ready()
-            await run.write(status_event(run.fold.task, t.TASK_STATE_WORKING, agent_message(*parts)))
+            await run.write(status_event(run.fold, t.TASK_STATE_WORKING, agent_message(*parts)))
 
     async def _reply(self, message: t.Message) -> None:
         """An answer that is in no artifact of the child's gets one here."""

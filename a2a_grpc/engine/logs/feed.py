@@ -7,10 +7,12 @@ from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL, Budget
 from a2a_grpc.engine.logs.footprint import Footprint
 from a2a_grpc.service import Stream
+from a2a_grpc.task.events import MESSAGE_TAG, STATUS_TAG
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import State
 
 _EVENTS_IN_A_ROW = 256
+_parse = t.StreamResponse.FromString
 _NO_TASK = Fold(t.Task())
 """Stands in until a feed's first event, and is never changed."""
 
@@ -22,6 +24,12 @@ class Feed:
     Readers at one position share a large event, so nobody may change what is yielded.
     An empty event is a mark: it gives a private write a place in the log, and no reader sees it.
     """
+
+    # Python lays out an instance compactly only up to 30 attributes, unless it has slots.
+    __slots__ = (
+        *("fold", "events", "version", "visible", "size", "footprint", "error"),
+        *("_waiters", "_readers", "_began_here", "_opening", "_parsed"),
+    )
 
     def __init__(self) -> None:
         self.fold = _NO_TASK
@@ -124,7 +132,7 @@ class Feed:
 
     def _large_event(self, version: int, data: bytes) -> t.StreamResponse:
         if self._parsed is None or self._parsed[0] != version:
-            self._parsed = (version, t.StreamResponse.FromString(data))
+            self._parsed = (version, _parse(data))
         return self._parsed[1]
 
     async def follow(self, version: int, until: frozenset[State]) -> Stream:
@@ -136,12 +144,11 @@ class Feed:
                     await self.changed()
                 data = self.events[version - self.version]
                 version += 1
-                event = t.StreamResponse.FromString(data) if len(data) < SMALL else self._large_event(version, data)
-                kind = event.WhichOneof("payload")
                 # A caller's later message is logged for the history, but has no place in a task's stream.
-                if data and kind != "message":
+                if data and data[0] != MESSAGE_TAG:
+                    event = _parse(data) if len(data) < SMALL else self._large_event(version, data)
                     yield event
-                    if kind == "status_update" and event.status_update.status.state in until:
+                    if data[0] == STATUS_TAG and event.status_update.status.state in until:
                         return
                 if not version % _EVENTS_IN_A_ROW:
                     await asyncio.sleep(0)  # A reader far behind may never have to wait.

@@ -110,9 +110,11 @@ class Reader:
             log = _existing(await self._find(key, hold, patient))
             task = t.Task()
             copy_task(log, task, asked, artifacts)
-            with suppress(Conflict):
+            try:
                 await log.reach(log.version)
-                return task
+            except Conflict:
+                continue
+            return task
 
     async def get(self, key: Key, account: str, asked: Asked, patient: bool = False) -> t.Task:
         with self.budget.hold(account, Stage.REPLY) as hold:
@@ -144,7 +146,7 @@ class Reader:
 
     async def page(self, owner: str, account: str, request: t.ListTasksRequest, grpc: bool) -> t.ListTasksResponse:
         size = request.page_size or _DEFAULT_PAGE_SIZE
-        positions, total = await self.logs.positions(_query(owner, size + 1, request))
+        positions, total = await self.logs.store.find(_query(owner, size + 1, request))
         response = t.ListTasksResponse(page_size=size, total_size=total)
         room = self._max_page_bytes
         if grpc:

@@ -1,4 +1,4 @@
-"""The logs of the tasks that are in use, and the engine's only way to the store's tasks."""
+"""The logs of the tasks that are in use, kept in step with the store."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -10,7 +10,7 @@ from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.errors import A2AError, TaskNotFoundError, UnavailableError
 from a2a_grpc.limits import MIB
 from a2a_grpc.service import Stream
-from a2a_grpc.store.base import NEVER, Agents, Conflict, Key, Query, Store
+from a2a_grpc.store.base import NEVER, Agents, Conflict, Key, Store
 from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import State
 
@@ -43,6 +43,11 @@ class Logs:
     def note_failed_write(self) -> None:
         self._stranded = True
 
+    def strand(self, log: TaskLog, error: Exception) -> None:
+        """Stops a turn that the store has failed. Its task is resumed or failed once the store works again."""
+        self._stranded = True
+        log.close(error)
+
     def new(self, key: Key) -> TaskLog:
         log = TaskLog(self, key)
         self._live[key] = log
@@ -65,10 +70,6 @@ class Logs:
         if not page.latest:
             raise TaskNotFoundError.of(key[1])
         return page.latest
-
-    async def positions(self, query: Query) -> tuple[list[tuple[int, str]], int]:
-        """As `Store.find`."""
-        return await self.store.find(query)
 
     async def seize(self, key: Key) -> TaskLog:
         """Opens a task once its runner, in whichever process, can write no more."""
@@ -125,12 +126,12 @@ class Logs:
     def stop_unstored(self, owner: str) -> None:
         """Ends an owner's turns whose tasks have not been opened yet."""
         for key, log in list(self._live.items()):
-            if key[0] == owner and log.has_runner and not log.is_stored:
+            if key[0] == owner and log.runner and not log.is_stored:
                 log.close(TaskNotFoundError.of(key[1]))
 
     def _runs(self, key: Key) -> bool:
         log = self._live.get(key)
-        return bool(log and log.has_runner)
+        return bool(log and log.runner)
 
     async def find(self, key: Key) -> TaskLog:
         """The task's log, up to date; its version is 0 if there is no such task."""
@@ -138,11 +139,13 @@ class Logs:
             log = self._live.get(key)
             if log is None or log.error:
                 log = self.new(key)  # Listed before it is loaded, so that no write passes it by.
-            with suppress(Conflict):
+            try:
                 if self.store.shared or not log.version:
                     await log.sync()
-                if not log.error:
-                    return log
+            except Conflict:
+                continue
+            if not log.error:
+                return log
 
     async def open(self, key: Key) -> TaskLog:
         log = await self.find(key)

@@ -15,7 +15,7 @@ async def others_in_context(logs: Logs, log: TaskLog, limit: int) -> list[Key]:
     """The latest, newest first, with the records of plain replies among them."""
     found: list[tuple[int, Key]] = []
     for owner in (log.key[0], log.key[0] + REPLIES):
-        positions, _ = await logs.positions(Query(owner, limit + 1, log.fold.context_id))
+        positions, _ = await logs.store.find(Query(owner, limit + 1, log.fold.context_id))
         found += [(updated, (owner, id)) for updated, id in positions]
     others = [key for _, key in sorted(found, reverse=True) if key != log.key]
     return others[:limit]

@@ -5,6 +5,7 @@ from a2a_grpc.engine.logs.registry import Logs
 from a2a_grpc.engine.logs.task_log import TaskLog
 from a2a_grpc.store.base import REPLIES
 from a2a_grpc.task.events import REPLY_KEY, status_event
+from a2a_grpc.task.fold import Fold
 
 
 class Replied(Exception):
@@ -21,8 +22,8 @@ class Replied(Exception):
         return self._message
 
 
-def reply_event(task: t.Task, message: t.Message) -> t.StreamResponse:
-    event = status_event(task, t.TASK_STATE_COMPLETED, message)
+def reply_event(fold: Fold, message: t.Message) -> t.StreamResponse:
+    event = status_event(fold, t.TASK_STATE_COMPLETED, message)
     event.status_update.metadata[REPLY_KEY] = True
     return event
 
@@ -32,5 +33,5 @@ def record_reply(logs: Logs, unopened: TaskLog, message: t.Message) -> TaskLog:
     owner, id = unopened.key
     record = logs.new((owner + REPLIES, id))
     record.take_over(unopened)
-    record.append(reply_event(record.fold.task, message))
+    record.append(reply_event(record.fold, message))
     return record

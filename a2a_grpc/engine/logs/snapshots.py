@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from a2a_grpc.limits import MIB
-from a2a_grpc.task.states import FINISHED, RUNNING, State
+from a2a_grpc.task.states import FINISHED, State
 
 _GROWTH = 4
 """A waiting task is stored again once it has grown by this part, so all its snapshots together grow as it does."""
@@ -12,7 +12,7 @@ _LARGE_TAIL = 4 * MIB
 _FEW_EVENTS = 16
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Base:
     """A log as it was at its last snapshot."""
 
@@ -21,8 +21,6 @@ class Base:
 
 
 def is_snapshot_due(base: Base, state: State, version: int, size: int) -> bool:
-    if state in RUNNING:
-        return False
     tail = size - base.size
     is_mostly_files = tail >= _LARGE_TAIL and version - base.version <= _FEW_EVENTS
     if is_mostly_files and (state in FINISHED or not base.version):

@@ -32,6 +32,12 @@ TENANT_NOTE = "tenant"
 class TaskLog(Feed):
     """After a failed write its fold is ahead of the store for good, so it is closed and never repaired."""
 
+    __slots__ = (
+        *("__weakref__", "key", "notes", "origin", "runner", "sent", "_logs"),
+        *("_private", "_numbered", "_webhook", "_began", "_peer", "_failure", "_stopped_at"),
+        *("_base", "_stored_notes", "_leased", "_flushing", "_reading", "_reads_begun", "_reads_done"),
+    )
+
     def __init__(self, logs: "Logs", key: Key) -> None:
         super().__init__()
         self.key = key
@@ -40,9 +46,11 @@ class TaskLog(Feed):
         self.origin: Origin | None = None
         self._private: Private | None = None
         """Stored with the next write."""
+        self._numbered: dict[int, bytes] | None = None
+        """The entries that were kept by number here. The store may not have them yet."""
         self._webhook: Webhook | None = None
         """Registered by the next write."""
-        self._runner: asyncio.Task[None] | None = None
+        self.runner: asyncio.Task[None] | None = None
         """The executor that may write here, if it runs in this process."""
         self._began: float | None = None
         self._peer = ""
@@ -77,31 +85,24 @@ class TaskLog(Feed):
         """Whether one waits for the next write."""
         return self._private is not None and self._private.context_value is not None
 
-    @property
-    def has_runner(self) -> bool:
-        return self._runner is not None
-
-    def is_run_by(self, runner: asyncio.Task[None] | None) -> bool:
-        return self._runner is runner
-
     def begin_turn(self, runner: asyncio.Task[None], peer: str) -> None:
         """Gives an executor the right to write here, and stops any that had it."""
-        if self._runner:
+        if self.runner:
             self.stop_runner()
-        self._runner = runner
+        self.runner = runner
         self._began = time.monotonic()
         self._peer = peer
 
     def stop_runner(self) -> None:
         """Takes that right away, and cancels the executor unless it is the one who calls."""
-        runner = self._runner
-        self._runner = None
+        runner = self.runner
+        self.runner = None
         if runner and runner is not asyncio.current_task():
             runner.cancel()
 
     def end_turn(self) -> None:
         """The executor gives that right up."""
-        self._runner = None
+        self.runner = None
 
     def register(self, webhook: Webhook | None) -> None:
         """The next write adds the webhook. It is owed the events that are added from here on."""
@@ -127,6 +128,11 @@ class TaskLog(Feed):
         """Empty if the task has none."""
         return await self._logs.store.load_entry(self.key, entry) if ENTRY_NOTES[entry] in self.notes else b""
 
+    async def load_numbered(self, number: int) -> bytes:
+        """Empty if the task has no such entry."""
+        stored = await self._logs.store.load_entry(self.key, number)
+        return self._numbered.get(number, stored) if self._numbered else stored
+
     async def context_predates_format_2(self) -> bool:
         """Whether this task's context held a task when the store left format 1."""
         return await self._logs.store.context_predates_format_2(self.key[0], self.fold.context_id)
@@ -141,7 +147,7 @@ class TaskLog(Feed):
         """Ends the task for a reason of the server's, unless it has finished."""
         if self.fold.state not in FINISHED:
             self._failure = failure.value
-            self.append(failure_event(self.fold.task, failure, detail))
+            self.append(failure_event(self.fold, failure, detail))
 
     def mark(self) -> None:
         """Sees that there will be a next write, to carry the notes and whatever else is private."""
@@ -153,6 +159,13 @@ class TaskLog(Feed):
         self._private = self._private or Private()
         self._private.entries[entry] = data
         self.notes[ENTRY_NOTES[entry]] = ""
+
+    def keep_numbered(self, number: int, data: bytes) -> None:
+        """The next write replaces an entry that has no note of its own, and lasts as long as the task."""
+        self._private = self._private or Private()
+        self._private.entries[number] = data
+        self._numbered = self._numbered or {}
+        self._numbered[number] = data
 
     def drop(self, entry: Entry) -> None:
         """The next write empties an entry."""
@@ -189,8 +202,8 @@ class TaskLog(Feed):
             self._flushing = False
             return
         state = self.fold.state
-        timestamp = self.fold.task.status.timestamp
-        updated = timestamp.seconds * 1_000_000 + timestamp.nanos // 1000
+        is_running = state in RUNNING
+        updated = self.fold.updated()
         if self.notes and state in FINISHED:
             for entry in Entry:
                 self.drop(entry)
@@ -201,7 +214,7 @@ class TaskLog(Feed):
             self.fold.context_id,
             state,
             updated,
-            self._snapshot_if_due(),
+            None if is_running else self._snapshot_if_due(),
             None if self.notes == self._stored_notes else self._changed_notes(),
             self._leased,
             self._webhook,
@@ -211,9 +224,9 @@ class TaskLog(Feed):
         self.sent = self.version
         self._webhook = None
         self._private = None
-        self._leased = state in RUNNING
+        self._leased = is_running
         ending = None
-        if not self._leased and updated != self._stopped_at:
+        if not is_running and updated != self._stopped_at:
             ending = state
             self._stopped_at = updated
         done = self._logs.store.append(write)
@@ -235,9 +248,10 @@ class TaskLog(Feed):
     def _written(self, done: asyncio.Future[bool], ending: State | None) -> None:
         error = done.exception()
         if isinstance(error, Exception):
-            if not isinstance(error, Conflict):
-                self._logs.note_failed_write()
-            self.close(error)
+            if isinstance(error, Conflict):
+                self.close(error)
+            else:
+                self._logs.strand(self, error)
             return
         if done.result():
             self._logs.note_webhook_owed()
@@ -311,13 +325,14 @@ class TaskLog(Feed):
                 self._base = Base(record.version - len(record.events), self.size)
             for data in record.events:
                 self.add(t.StreamResponse.FromString(data), data)
-            self.notes = json.loads(record.notes or b"{}")
+            self.notes = json.loads(record.notes) if record.notes else {}
         except (DecodeError, ValueError):
             logger.error("a task is damaged in the store", extra={"task_id": self.key[1]})
             problem = f"task {self.key[1]!r} is damaged in the store"
             self.close(InternalError(problem))
             raise InternalError(problem) from None
         self._stored_notes = dict(self.notes)
+        self._numbered = None
         self.origin = record.origin or self.origin
         self.version = record.version
         self.sent = record.version

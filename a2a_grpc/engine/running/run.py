@@ -11,14 +11,15 @@ from typing import Any
 
 from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL
+from a2a_grpc.engine.logs import records
 from a2a_grpc.engine.logs.reading import Reader
 from a2a_grpc.engine.logs.relatives import others_in_context, read_together
 from a2a_grpc.engine.logs.task_log import ENTRY_NOTES, TaskLog
 from a2a_grpc.engine.running import saving
 from a2a_grpc.engine.running.resuming import TRIES
-from a2a_grpc.errors import A2AError, ResourceExhaustedError, TaskNotFoundError
+from a2a_grpc.errors import A2AError, ResourceExhaustedError, TaskNotFoundError, UnavailableError
 from a2a_grpc.store.base import Conflict, Entry
-from a2a_grpc.task.events import status_event
+from a2a_grpc.task.events import STATUS_TAG, status_event
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import FINISHED, RUNNING, WAITING, State, check_move
 
@@ -100,7 +101,7 @@ class Run:
     @property
     def is_current(self) -> bool:
         """False once a cancel, the watchdog or a later turn has taken the task away."""
-        return self.log.is_run_by(self.runner)
+        return self.log.runner is self.runner
 
     @property
     def is_resumable(self) -> bool:
@@ -187,6 +188,18 @@ class Run:
         except (A2AError, Conflict):
             raise asyncio.CancelledError("this turn is over") from None
 
+    def keep_record(self, name: str, value: str) -> None:
+        """Like a note, for facts of which there may be very many."""
+        self.check_current()
+        records.keep_record(self.log, name, value)
+
+    async def load_record(self, name: str) -> str | None:
+        try:
+            return await records.load_record(self.log, name)
+        except UnavailableError as error:
+            self.reader.logs.strand(self.log, error)
+            raise asyncio.CancelledError("this turn is over") from None
+
     async def load_context(self) -> Any:
         if self._context_write and self.log.visible < self._context_write[0]:
             return saving.decode(self._context_write[1])
@@ -266,7 +279,7 @@ class Run:
         log = self.log
         while log.version - log.visible >= _WINDOW and not log.error:
             await log.changed()
-        if not log.is_run_by(self.runner):
+        if log.runner is not self.runner:
             raise asyncio.CancelledError("this turn is over")
 
     async def write(self, event: t.StreamResponse) -> None:
@@ -293,12 +306,12 @@ class Run:
     def _add(self, event: t.StreamResponse, data: bytes) -> None:
         log = self.log
         state = log.fold.state
-        if event.HasField("status_update"):
+        if data[0] == STATUS_TAG:
             check_move(state, event.status_update.status.state)
         elif state in FINISHED:
             raise RuntimeError("the task has finished, so it takes no more artifacts")
         elif state in WAITING:
-            log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
+            log.append(status_event(log.fold, t.TASK_STATE_WORKING))
         check_size(log, len(data), self.reader.max_task_size)
         self.may_reply = False
         self.reply = None

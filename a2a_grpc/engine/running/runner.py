@@ -142,7 +142,7 @@ class Runner:
                 await self._get_ready(run, slots, place, contested)
             self._started[run.agent][run] = time.monotonic()
             if log.fold.state == t.TASK_STATE_SUBMITTED and not lazy:
-                log.append(status_event(log.fold.task, t.TASK_STATE_WORKING))
+                log.append(status_event(log.fold, t.TASK_STATE_WORKING))
             result = content_in(turn, await executor(turn))
             if result is not None:
                 await turn.add_artifact(result)
@@ -170,9 +170,7 @@ class Runner:
                 await place.called
             await run.restore(counts_tries=self._agent.resume)
         except UnavailableError as error:
-            # As after a failed write, the task is resumed or failed once the store works again.
-            self._logs.note_failed_write()
-            log.close(error)
+            self._logs.strand(log, error)
             raise
 
     async def _conclude(self, run: Run, lazy: bool) -> None:
@@ -183,12 +181,12 @@ class Runner:
             record = None if lazy and not log.has_context_value else record_reply(self._logs, log, reply)
             log.close(Replied(reply, record))
         elif reply:
-            event = reply_event(log.fold.task, reply)
+            event = reply_event(log.fold, reply)
             await run.write(event)
             run.reply = event.status_update.status.message
         elif log.fold.state in RUNNING or (run.ending and log.fold.state not in FINISHED):
             ending = run.ending or _COMPLETION
-            event = status_event(log.fold.task, ending.state, ending.message)
+            event = status_event(log.fold, ending.state, ending.message)
             if ending.message:
                 await run.write(event)
             else:
@@ -207,7 +205,7 @@ class Runner:
             logger.error("the executor failed", exc_info=error, extra={"task_id": run.fold.task_id})
             log.fail(Failure.EXECUTOR_CRASHED)
         elif log.fold.state not in FINISHED:
-            log.append(status_event(log.fold.task, t.TASK_STATE_REJECTED, agent_message(str(error))))
+            log.append(status_event(log.fold, t.TASK_STATE_REJECTED, agent_message(str(error))))
 
     def fail(self, log: TaskLog, failure: Failure, detail: object = None) -> None:
         """Stops a task's turn, and fails the task if it is running."""
@@ -224,7 +222,7 @@ class Runner:
                     await log.reach(log.version)  # A refusal must not tell of an ending that is not stored.
                 check_cancelable(key[1], log.fold.state)
                 log.stop_runner()
-                log.append(status_event(log.fold.task, t.TASK_STATE_CANCELED))
+                log.append(status_event(log.fold, t.TASK_STATE_CANCELED))
                 await log.reach(log.version)
                 return log
             log = await self._logs.seize(key)  # A busy runner elsewhere would win every round.

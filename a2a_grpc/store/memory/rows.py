@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from a2a_grpc.store.base import Entry, Key, Origin, Standing
+from a2a_grpc.store.base import Key, Origin, Standing
 from a2a_grpc.task.states import RUNNING
 
 # What Python takes for a task, beyond its bytes.
@@ -24,16 +24,18 @@ class Row:
     notes: bytes = b""
     size: int = 0
     events: list[bytes] = field(default_factory=list)
-    entries: dict[Entry, bytes] | None = None
+    entries: dict[int, bytes] | None = None
 
     def index_after(self, version: int) -> int:
         return max(len(self.events) - (self.version - version), 0)
 
-    def enter(self, entries: dict[Entry, bytes]) -> int:
+    def enter(self, entries: dict[int, bytes]) -> int:
         """Returns by how many bytes the task has grown."""
-        earlier = self.entries or {}
-        self.entries = earlier | entries
-        return sum(map(len, self.entries.values())) - sum(map(len, earlier.values()))
+        kept = self.entries or {}
+        growth = sum(len(data) - len(kept.get(entry, b"")) for entry, data in entries.items())
+        kept.update(entries)
+        self.entries = kept
+        return growth
 
 
 @dataclass(slots=True)

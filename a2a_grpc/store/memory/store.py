@@ -13,7 +13,6 @@ from a2a_grpc.store.base import (
     NEVER,
     Agents,
     Conflict,
-    Entry,
     Key,
     Page,
     Private,
@@ -239,7 +238,7 @@ class MemoryStore(MemoryWebhooks):
     async def context_predates_format_2(self, owner: str, context_id: str) -> bool:
         return False
 
-    async def load_entry(self, key: Key, entry: Entry) -> bytes:
+    async def load_entry(self, key: Key, entry: int) -> bytes:
         row = self._rows.get(key)
         return row.entries.get(entry, b"") if row and row.entries else b""
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from a2a_grpc.errors import UnavailableError
 from a2a_grpc.limits import MIB
-from a2a_grpc.store.base import ALL_AGENTS, NEVER, Agents, Entry, Key, Origin, Page, Query, Record, Standing, Write
+from a2a_grpc.store.base import ALL_AGENTS, NEVER, Agents, Key, Origin, Page, Query, Record, Standing, Write
 from a2a_grpc.store.health import Health
 from a2a_grpc.store.packing import fill_page, unpack
 from a2a_grpc.store.postgres.append import Appender
@@ -140,7 +140,7 @@ class PostgresStore(PostgresWebhooks):
         sql = "SELECT FROM a2a_format_1_contexts WHERE owner = $1 AND id = $2"
         return self._migrated and bool(await self._fetch(sql, owner.encode(), context_id.encode()))
 
-    async def load_entry(self, key: Key, entry: Entry) -> bytes:
+    async def load_entry(self, key: Key, entry: int) -> bytes:
         rows = await self._fetch("SELECT data FROM a2a_saved WHERE task = $1 AND version = $2", hashed(key), int(entry))
         return bytes(rows[0][0]) if rows else b""
 

@@ -12,7 +12,6 @@ from a2a_grpc.store.base import (
     NEVER,
     Agents,
     Conflict,
-    Entry,
     Key,
     Origin,
     Page,
@@ -172,7 +171,7 @@ class SqliteStore(SqliteWebhooks):
         sql = "SELECT 1 FROM format_1_contexts WHERE owner = ? AND id = ?"
         return self._migrated and bool(await self._reader.select(sql, owner, context_id))
 
-    async def load_entry(self, key: Key, entry: Entry) -> bytes:
+    async def load_entry(self, key: Key, entry: int) -> bytes:
         rows = await self._reader.select(_ENTRY, *key, entry)
         return bytes(rows[0][0]) if rows else b""
 
