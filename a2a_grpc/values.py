@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import time
+import uuid
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn, Self
@@ -74,6 +75,11 @@ def digest(*items: str | bytes) -> str:
     """A stable 128-bit name for a sequence of values. Stores hold these, so it can never change."""
     encoded = [item.encode(errors="replace") if isinstance(item, str) else item for item in items]
     return hashlib.sha256(b"".join(b"%d:%b" % (len(item), item) for item in encoded)).hexdigest()[:32]
+
+
+def as_uuid(digest: str) -> str:
+    """A `digest` in the form that other programs expect of an id."""
+    return str(uuid.UUID(digest, version=4))
 
 
 def fill_struct(struct: Struct, data: Any, exact: bool, depth: int = 1) -> None:

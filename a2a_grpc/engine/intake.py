@@ -1,6 +1,5 @@
 """Decides what a send is (a new task, an answer, or a repeat) and begins its turn."""
 
-import uuid
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -25,7 +24,7 @@ from a2a_grpc.service import ANONYMOUS, Call
 from a2a_grpc.store.base import NO_NAMES, Entry, Key, Origin, Webhook
 from a2a_grpc.task.events import stamp, status_event
 from a2a_grpc.task.states import check_answerable
-from a2a_grpc.values import digest, new_id
+from a2a_grpc.values import as_uuid, digest, new_id
 from a2a_grpc.weight import weigh
 
 _WEBHOOK_FIELD = "configuration.taskPushNotificationConfig."
@@ -84,7 +83,7 @@ class Intake:
         if idempotency_key:
             idempotency_key = digest(owner, idempotency_key)
             # An id made from the key lets the store's one rule, that a task is created once, find repeats.
-            task_id = task_id or str(uuid.UUID(idempotency_key, version=4))
+            task_id = task_id or as_uuid(idempotency_key)
         weight = weigh(request.SerializeToString(), t.SendMessageRequest)
         configuration = request.configuration
         send = Send(

@@ -1,6 +1,5 @@
 """What an executor is given: one message to act on, and the means to answer."""
 
-import uuid
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
@@ -15,7 +14,7 @@ from a2a_grpc.skills.questions import with_schema
 from a2a_grpc.task.events import agent_message, status_event
 from a2a_grpc.task.fold import END_MARKER
 from a2a_grpc.task.states import State, state_name
-from a2a_grpc.values import digest, files_of, fill_part, fill_struct, new_id, read_struct, read_value, text_of
+from a2a_grpc.values import as_uuid, digest, files_of, fill_part, fill_struct, new_id, read_struct, read_value, text_of
 
 _LAST_CHUNK = t.StreamResponse(artifact_update=t.TaskArtifactUpdateEvent(last_chunk=True)).SerializeToString()
 Model = TypeVar("Model")
@@ -282,7 +281,7 @@ def before_each_save(turn: Turn, action: Callable[[], None]) -> None:
 def name_of(turn: Turn) -> str:
     """A UUID that every run of this turn has, and no other turn."""
     asked = turn.answering.timestamp.SerializeToString() if turn.answering else b""
-    return str(uuid.UUID(digest(turn.task_id, asked), version=4))
+    return as_uuid(digest(turn.task_id, asked))
 
 
 class ArtifactWriter:

@@ -4,16 +4,20 @@ from a2a_grpc.errors import SetupError
 from a2a_grpc.store.base import Store
 from a2a_grpc.store.health import Health
 
-_POSTGRES = ("postgresql://", "postgres://")
+POSTGRES_SCHEMES = ("postgresql://", "postgres://")
+
+
+def missing_driver(error: ModuleNotFoundError) -> SetupError:
+    return SetupError(f"PostgreSQL needs {error.name}: install a2a-grpc with its `postgres` extra")
 
 
 def check_store(url: str) -> None:
     """Raises the `SetupError` of a URL that could never be opened, and touches nothing."""
-    if url.startswith(_POSTGRES):
+    if url.startswith(POSTGRES_SCHEMES):
         try:
             from a2a_grpc.store.postgres.link import check_url
         except ModuleNotFoundError as error:
-            raise SetupError(f"PostgreSQL needs {error.name}: install a2a-grpc with its `postgres` extra") from None
+            raise missing_driver(error) from None
         check_url(url)
     elif url != "memory" and not url.startswith("sqlite:"):
         # The rest of the URL may hold a password.

@@ -1,13 +1,12 @@
 """Copies a child task's progress and chunks into its parent."""
 
-import uuid
 from collections.abc import Sequence
 
 from a2a_grpc import types as t
 from a2a_grpc.engine.running.run import Run
 from a2a_grpc.task.events import agent_message, status_event
 from a2a_grpc.task.states import FINISHED, RUNNING
-from a2a_grpc.values import digest, new_id
+from a2a_grpc.values import as_uuid, digest, new_id
 
 _REPLY = "reply"
 
@@ -78,4 +77,4 @@ class Relayed:
 
     def _id_for(self, artifact: t.Artifact) -> str:
         """The same in every run, and unlike those of other children, which may all use one id."""
-        return str(uuid.UUID(digest(self._child, artifact.artifact_id), version=4))
+        return as_uuid(digest(self._child, artifact.artifact_id))

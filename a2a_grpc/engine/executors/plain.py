@@ -47,12 +47,13 @@ async def _write_chunks(turn: Turn, chunks: AsyncGenerator[object, Any]) -> None
     """A resumed run goes on from the last save, so the chunks before that stay, and it replaces the rest."""
     run = run_of(turn)
     id = name_of(turn)
-    note = f"chunks {id}"
-    count = int(run.notes.get(note, 0))
+    record = f"chunks {id}"
+    saved_count = await run.load_record(record) if run.resumed else None
+    count = int(saved_count or 0)
 
     def note_count() -> None:
         if count:
-            run.notes[note] = str(count)
+            run.keep_record(record, str(count))
 
     if run.is_resumable:
         before_each_save(turn, note_count)

@@ -26,7 +26,7 @@ class Logs:
         self.on_ending = on_ending
         self.on_news: Callable[[Key], None] | None = None
         """Is told of each task that stops here, and of each that another process changes."""
-        self._webhook_owed: Callable[[], None] = lambda: None
+        self.on_webhook_owed: Callable[[], None] = lambda: None
         self._stranded = False
         """A write has failed, so the store may hold running tasks of ours that nothing runs."""
         self._live: WeakValueDictionary[Key, TaskLog] = WeakValueDictionary()
@@ -34,13 +34,7 @@ class Logs:
         self._syncing: set[asyncio.Task[None]] = set()
         store.watch(lambda: {key: log.sent for key, log in self._live.items() if log.sent}, self._changed)
 
-    def on_webhook_owed(self, tell: Callable[[], None]) -> None:
-        self._webhook_owed = tell
-
-    def note_webhook_owed(self) -> None:
-        self._webhook_owed()
-
-    def note_failed_write(self) -> None:
+    def note_stranded(self) -> None:
         self._stranded = True
 
     def strand(self, log: TaskLog, error: Exception) -> None:

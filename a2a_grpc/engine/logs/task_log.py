@@ -254,7 +254,7 @@ class TaskLog(Feed):
                 self._logs.strand(self, error)
             return
         if done.result():
-            self._logs.note_webhook_owed()
+            self._logs.on_webhook_owed()
         self.show(self.sent)
         if ending:
             self._report(ending)

@@ -26,7 +26,7 @@ class Outbox:
         self._store = logs.store
         self._notifier = notifier
         self._dispatcher = Dispatcher(logs, notifier, budget)
-        logs.on_webhook_owed(self._dispatcher.look)
+        logs.on_webhook_owed = self._dispatcher.look
 
     def wake(self) -> None:
         """To be called every second or so, for retries and for what other processes have left."""

@@ -58,7 +58,7 @@ class Adoption:
         try:
             await self._logs.in_batches(self._adopt, due)
         except Exception:
-            self._logs.note_failed_write()
+            self._logs.note_stranded()
             raise
 
     def _is_left_to_others(self, key: Key) -> bool:

@@ -67,7 +67,8 @@ class Slots:
             self._latest = account
         share = self._shares.get(account)
         if parked or not self._may_run(share):
-            self._check_queue(share or _Share(), callers=len(self._shares) + (share is None))
+            callers = len(self._shares) if share else len(self._shares) + 1
+            self._check_queue(share or _Share(), callers)
 
     def _check_queue(self, share: _Share, callers: int) -> None:
         limits = self._limits

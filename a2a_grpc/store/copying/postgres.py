@@ -11,7 +11,7 @@ from a2a_grpc.errors import SetupError, UnavailableError
 from a2a_grpc.store.copying.tables import FORMAT_1_CONTEXTS, RUNNER, TASKS, Row, Source, Table
 from a2a_grpc.store.postgres.link import FAILURES, cause_of, token
 from a2a_grpc.store.postgres.schema import FORMAT, LIVE, hashed, prepare, read_format
-from a2a_grpc.store.postgres.url import read_url
+from a2a_grpc.store.postgres.url import bad_url, read_url
 
 logger = logging.getLogger("a2a_grpc")
 _NAMES = {"context_id": "context"}
@@ -138,10 +138,7 @@ async def _connected(url: str, role: str) -> AsyncIterator[asyncpg.Connection]:
             address = read_url(url)
             db = await asyncpg.connect(address.url, timeout=address.connect_timeout, statement_cache_size=0)
         except (ValueError, OverflowError):  # Its text may hold the password.
-            raise SetupError(
-                f"the {role}'s URL is not valid: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "with any of @ / ? # % [ ] in the password percent-encoded"
-            ) from None
+            raise bad_url(role) from None
         try:
             yield db
         finally:

@@ -10,12 +10,12 @@ from a2a_grpc.errors import SetupError, UnavailableError
 from a2a_grpc.store.copying.tables import FORMAT_1_CONTEXTS, RUNNER, TASKS, WEBHOOKS, Row, Source, Table
 from a2a_grpc.store.sqlite.file import find_path
 from a2a_grpc.store.sqlite.schema import FORMAT, migrate, read_format
+from a2a_grpc.store.sqlite.webhooks import TASK_ROW
 
 _IN_TASKS = {"runner": RUNNER, "snapshot_version": "coalesce(s.version, 0)", "snapshot": "s.data"}
 _SNAPSHOT_COLUMNS = 2
 """The last of a task's. Here they have a table of their own."""
 _ADD_SNAPSHOT = "INSERT INTO snapshots SELECT row, ?, ? FROM tasks WHERE owner = ? AND id = ?"
-_TASK = "(SELECT row FROM tasks WHERE owner = ? AND id = ?)"
 
 
 def _select(table: Table, format: int) -> str:
@@ -33,7 +33,7 @@ def _insert(table: Table) -> str:
     columns = table.columns[:-_SNAPSHOT_COLUMNS] if table is TASKS else table.columns
     values = {column.name: "?" for column in columns}
     if table.is_of_task:
-        values = {"task": _TASK} | values
+        values = {"task": TASK_ROW} | values
     if table is WEBHOOKS:
         values["owed"] = "0"  # Until the commit.
     return f"INSERT INTO {table.name} ({', '.join(values)}) VALUES ({', '.join(values.values())})"

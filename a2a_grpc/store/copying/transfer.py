@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from a2a_grpc.errors import InternalError, SetupError
 from a2a_grpc.limits import MIB
+from a2a_grpc.store import POSTGRES_SCHEMES, missing_driver
 from a2a_grpc.store.copying import sqlite
 from a2a_grpc.store.copying.tables import TABLES, Row, Source, Table, Target
 
@@ -83,13 +84,13 @@ async def _pass_over(store: Source, target: Target | None, tell: Callable[[int],
 def _driver(url: str, role: str) -> ModuleType:
     if url.startswith("sqlite:"):
         return sqlite
-    if not url.startswith(("postgresql://", "postgres://")):
+    if not url.startswith(POSTGRES_SCHEMES):
         # What was given may hold a password.
         raise SetupError(f"write the {role} as sqlite:PATH or postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
     try:
         from a2a_grpc.store.copying import postgres
     except ModuleNotFoundError as error:
-        raise SetupError(f"PostgreSQL needs {error.name}: install a2a-grpc with its `postgres` extra") from None
+        raise missing_driver(error) from None
     return postgres
 
 

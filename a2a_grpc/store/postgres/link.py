@@ -15,7 +15,7 @@ from a2a_grpc.store.base import Key
 from a2a_grpc.store.health import Health
 from a2a_grpc.store.postgres.fitness import check_server
 from a2a_grpc.store.postgres.schema import FORMAT, prepare, read_format
-from a2a_grpc.store.postgres.url import LEASE, read_url
+from a2a_grpc.store.postgres.url import LEASE, bad_url, read_url
 
 logger = logging.getLogger("a2a_grpc")
 _CONNECTIONS = 8
@@ -23,10 +23,6 @@ _PATIENCE = 8
 """Seconds of an outage that are waited out, unless the lease is longer than usual."""
 _TIMEOUT = 15
 _FAILED = "the task store failed; the server's log has the cause"
-_BAD_URL = (
-    "the store's URL is not valid: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-    "with any of @ / ? # % [ ] in the password percent-encoded"
-)
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # By SQLSTATE: a lost connection, a deadlock, a restart, no free connection, a primary that has become a standby.
 _PASSING = ("08", "40", "57P", "53300", "25006")
@@ -48,7 +44,7 @@ def check_url(url: str) -> None:
     try:
         read_url(url)
     except (ValueError, OverflowError):
-        raise SetupError(_BAD_URL) from None
+        raise bad_url() from None
 
 
 def token() -> int:
@@ -86,7 +82,7 @@ class Link:
             await self._prepare()
             db = await self._listen()
         except (ValueError, OverflowError):
-            raise SetupError(_BAD_URL) from None
+            raise bad_url() from None
         except FAILURES as error:
             raise SetupError(f"cannot open the PostgreSQL store: {cause_of(error)}") from None
         self._pool = await asyncpg.create_pool(

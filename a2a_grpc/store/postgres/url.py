@@ -31,6 +31,13 @@ class Address:
     connect_timeout: float
 
 
+def bad_url(role: str = "store") -> SetupError:
+    return SetupError(
+        f"the {role}'s URL is not valid: write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with any of @ / ? # % [ ] in the password percent-encoded"
+    )
+
+
 def read_url(url: str) -> Address:
     """Raises `ValueError`, whose text may hold the password."""
     parts = urlsplit(url)

@@ -32,7 +32,7 @@ from a2a_grpc.store.sqlite.webhooks import SqliteWebhooks, fits, put
 from a2a_grpc.store.sqlite.writer import Db, Writer
 
 _PLACE = "SELECT row, version FROM tasks WHERE owner = ? AND id = ?"
-_STANDING = "SELECT row, version, state, updated, runner FROM tasks WHERE owner = ? AND id = ?"
+_INDEXED = "SELECT row, version, state, updated, runner FROM tasks WHERE owner = ? AND id = ?"
 _ORIGIN = ", ".join(Origin._fields)
 _NO_ORIGIN = (None,) * len(Origin._fields)
 _CREATE = f"""
@@ -84,7 +84,7 @@ class SqliteStore(SqliteWebhooks):
         runner = self._run if write.running else None
         values = write.state, write.updated, version, runner
         if write.after:
-            task, current, *indexed = db.execute(_STANDING, write.key).fetchone() or (None, 0)
+            task, current, *indexed = db.execute(_INDEXED, write.key).fetchone() or (None, 0)
             if current != write.after or (write.webhook and not fits(db, write.webhook)):
                 return Conflict()
             if indexed == [write.state, write.updated, runner]:

@@ -7,8 +7,8 @@ from a2a_grpc.store.base import Key, Rest, Webhook
 from a2a_grpc.store.sqlite.reader import Reader
 from a2a_grpc.store.sqlite.writer import Db, Writer
 
-_TASK = "(SELECT row FROM tasks WHERE owner = ? AND id = ?)"
-_OURS = f"task = {_TASK} AND id = ? AND sender = ?"
+TASK_ROW = "(SELECT row FROM tasks WHERE owner = ? AND id = ?)"
+_OURS = f"task = {TASK_ROW} AND id = ? AND sender = ?"
 _SELECT = """
 SELECT owner, tasks.id, w.id, generation, config, delivered, caller, failing_since, coalesce(agent, '')
 FROM webhooks w JOIN tasks ON row = task
@@ -41,7 +41,7 @@ def _read(row: Any) -> Webhook:
 
 
 def fits(db: Db, webhook: Webhook) -> bool:
-    others = f"SELECT count(*) FROM webhooks WHERE task = {_TASK} AND id != ?"
+    others = f"SELECT count(*) FROM webhooks WHERE task = {TASK_ROW} AND id != ?"
     return bool(db.execute(others, (*webhook.key, webhook.id)).fetchone()[0] < MAX_WEBHOOKS)
 
 
@@ -69,14 +69,14 @@ class SqliteWebhooks:
         return [_read(row) for row in rows]
 
     async def delete_webhook(self, key: Key, id: str) -> None:
-        await self._change(f"DELETE FROM webhooks WHERE task = {_TASK} AND id = ?", *key, id)
+        await self._change(f"DELETE FROM webhooks WHERE task = {TASK_ROW} AND id = ?", *key, id)
 
     async def claim_webhooks(self, limit: int) -> list[Webhook]:
         def job(db: Db) -> list[Webhook]:
             free = f"{_SELECT} WHERE owed AND due = 0 AND sender IS NOT ? LIMIT ?"
             webhooks = [_read(row) for row in db.execute(free, (self._run, limit)).fetchall()]
             db.executemany(
-                f"UPDATE webhooks SET sender = ? WHERE task = {_TASK} AND id = ?",
+                f"UPDATE webhooks SET sender = ? WHERE task = {TASK_ROW} AND id = ?",
                 [(self._run, *webhook.key, webhook.id) for webhook in webhooks],
             )
             return webhooks
