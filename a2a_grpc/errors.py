@@ -31,8 +31,6 @@ _PASSING_LIMITS = ("max_rate", "max_streams")
 class Symptom(Enum):
     """What the exchange with a peer showed, beyond the kind of error. It is never sent on."""
 
-    UNREAD = auto()
-    """HTTP refused the route or the shape, with no A2A error. Nothing ran, so another form may be tried."""
     CUT = auto()
     """The reply broke off on its way. The agent may still be working."""
     BUSY = auto()

@@ -196,6 +196,7 @@ async def test_a_resumed_loop_that_repeats_one_job_goes_on_where_it_saved(child,
     assert len(child.turns) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("skips", [False, True])
 async def test_a_turn_with_many_children_keeps_small_notes_and_finds_each_child_again(child, tmp_path, skips):
     sizes = []

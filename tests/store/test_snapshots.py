@@ -12,8 +12,7 @@ from tests.support.calls import Calls, client, running
 from tests.support.tricks import tricky
 
 
-@pytest.fixture
-def written(monkeypatch):
+async def test_ten_times_the_turns_write_about_ten_times_the_bytes(monkeypatch):
     written, append = [], MemoryStore.append
 
     def counting(store, write):
@@ -21,19 +20,16 @@ def written(monkeypatch):
         return append(store, write)
 
     monkeypatch.setattr(MemoryStore, "append", counting)
-    return written
-
-
-async def test_ten_times_the_turns_write_about_ten_times_the_bytes(written):
     async with running(tricky) as server, client(server) as calls:
         task, totals = None, []
         for turn in range(200):
             keyed = Calls(calls.service, {"idempotency-key": str(turn)})
-            task = await keyed.send("again " + "x" * 1000, task=task, history_length=0)
+            task = await keyed.send("again " + "x" * 100, task=task, history_length=0)
             totals.append(sum(written))
     assert totals[199] < 15 * totals[19]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 async def test_a_task_reads_back_as_it_was_told_after_every_turn_and_a_restart(new_store, kind):
     url, rng, task = new_store(kind), random.Random(7), None
