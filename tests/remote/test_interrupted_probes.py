@@ -49,3 +49,22 @@ async def test_a_client_stays_with_its_path_and_dialect_whichever_requests_are_l
                 cutter.losses.clear()
                 assert (await ours.send("back")).state == "completed"
     assert heard == {("", "1.0")}
+
+
+@pytest.mark.parametrize("transport", ["JSONRPC", "HTTP+JSON"])
+@pytest.mark.parametrize("lost", [1, 2, 3])
+async def test_a_first_connection_takes_no_guess_for_probes_that_were_lost(transport, lost):
+    heard = set()
+
+    @agent()
+    async def listener(turn):
+        heard.add((turn.request.tenant, turn.call.version))
+
+    async with Balancer() as cutter:
+        url = "http://" + await cutter.front(lambda: int(server.url.rpartition(":")[2]))
+        async with running(listener, public_url=url) as server:
+            cutter.losses[:] = [False] + [True] * lost  # The card gets through.
+            async with connect(url, transports=transport) as ours:
+                cutter.losses.clear()
+                await ours.send("hello")
+    assert heard == {("", "1.0")}

@@ -21,7 +21,7 @@ from a2a_grpc_bridge.remote.cards.fetching import CardFetcher, NoCardError
 from a2a_grpc_bridge.remote.cards.file import is_whole, with_addition
 from a2a_grpc_bridge.remote.cards.reading import read_card
 from a2a_grpc_bridge.remote.commons import commons_of
-from a2a_grpc_bridge.remote.finding.addresses import sites_of
+from a2a_grpc_bridge.remote.finding.addresses import Site, sites_of
 from a2a_grpc_bridge.remote.finding.choosing import Choice, choose
 from a2a_grpc_bridge.remote.finding.found import Found, is_trusted
 from a2a_grpc_bridge.remote.finding.probing import Probed, Prober, Standing
@@ -103,7 +103,7 @@ class Discovery:
             read = replace(read, card=with_addition(read.card, given))
         sites = sites_of(self._target, read.card, read.url, read.version, problems)
         prober = Prober(self._link, self._target.dialect, read.document, call)
-        choice = await choose(sites, prober, call, problems)
+        choice = await self._choose(sites, prober, call, problems)
         last = self._last
         if last and (_is_unchanged(last, read.card, choice) or _was_missed(last, read.card, choice, prober)):
             found = Found(read.card, last.client, last.probed, self._link, problems, read.document)
@@ -114,6 +114,20 @@ class Discovery:
         if found.confirmed and site.version and site.claimed is not found.generation:
             problems.append(f"it claims version {site.version[:20]}, but the agent speaks {found.dialect}")
         return found
+
+    async def _choose(self, sites: list[Site], prober: Prober, call: s.Call, problems: list[str]) -> Choice:
+        """With no earlier finding to fall back on, lost probes are sent once more, since the agent is up by then."""
+        unanswered: list[str] = []
+        choice = await choose(sites, prober, call, unanswered)
+        if self._last is None and _may_be_second_best(choice, prober):
+            still_unanswered: list[str] = []
+            with suppress(e.A2AError):
+                second = await choose(sites, prober, call, still_unanswered)
+                if second.best.standing is Standing.CONFIRMED:
+                    problems += still_unanswered
+                    return second
+        problems += unanswered
+        return choice
 
     def _client(self, choice: Choice, card: t.AgentCard) -> FormClient:
         best = choice.best
@@ -169,6 +183,14 @@ def _is_unchanged(last: Found, card: t.AgentCard, choice: Choice) -> bool:
     # A look that shows less, as it does without credentials, is no sign of a change.
     shows_more = last.probed.standing is Standing.TURNED_AWAY and choice.best.standing is not Standing.TURNED_AWAY
     return last.client.form in choice.forms and (last.confirmed or not shows_more)
+
+
+def _may_be_second_best(choice: Choice, prober: Prober) -> bool:
+    """Whether a guessed path or an older dialect may have won only because a probe was lost."""
+    best = choice.best
+    if best.standing is not Standing.CONFIRMED:
+        return False
+    return best.site in prober.interrupted or (not best.site.listed and any(site.listed for site in prober.interrupted))
 
 
 def _was_missed(last: Found, card: t.AgentCard, choice: Choice, prober: Prober) -> bool:
