@@ -1,5 +1,6 @@
 """Values against JSON Schemas that may be careless or hostile."""
 
+import asyncio
 import time
 
 import pytest
@@ -15,7 +16,7 @@ DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 
 
 def problems(schema, value):
-    return {path_of(each.steps): each.message for each in Checker(schema).violations(value)}
+    return {path_of(each.steps): each.message for each in asyncio.run(Checker(schema).check(value))}
 
 
 def test_every_bad_field_is_named_and_no_value_is_quoted():

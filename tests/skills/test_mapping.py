@@ -1,5 +1,6 @@
 """Schemas and values, through protobuf and back. A2A_GRPC_SCHEMAS sets how many schemas each proof draws."""
 
+import asyncio
 import datetime
 import enum
 import os
@@ -19,7 +20,7 @@ from a2a_grpc.skills.extensions import SCHEMAS_URI
 from a2a_grpc.skills.protobuf import converting, proto_file
 from a2a_grpc.skills.protobuf.contract import contract_of
 from a2a_grpc.skills.protobuf.samples import sample
-from a2a_grpc.skills.protobuf.shapes import number_of
+from a2a_grpc.skills.protobuf.shaping import number_of
 from a2a_grpc.skills.schemas.checking import Checker
 from tests.support.schemas import AWKWARD_NAMES, DEFINITIONS, cases, names, records
 from tests.support.typed import card_of, record
@@ -152,7 +153,7 @@ def test_a_property_may_have_the_name_that_protobuf_gives_anothers_presence(valu
 def test_the_sample_fits_its_schema():
     stubs = Stubs(Order.model_json_schema())
     value = stubs.read(sample(stubs.contract, stubs.method).SerializeToString())
-    assert Checker(Order.model_json_schema()).violations(value) == []
+    assert asyncio.run(Checker(Order.model_json_schema()).check(value)) == []
 
 
 def test_two_names_with_one_number_are_an_error_that_names_the_override():

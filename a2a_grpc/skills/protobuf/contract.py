@@ -9,7 +9,8 @@ from a2a_grpc.skills.extensions import TypedSkill, typed_skills
 from a2a_grpc.skills.protobuf import model, naming
 from a2a_grpc.skills.protobuf.declaring import Declarations
 from a2a_grpc.skills.protobuf.facts import MAX_STEPS, Allowance
-from a2a_grpc.skills.protobuf.shapes import Record, number_of, reachable, shape_of
+from a2a_grpc.skills.protobuf.shapes import Record, reachable
+from a2a_grpc.skills.protobuf.shaping import number_of, shape_of
 from a2a_grpc.skills.schemas.references import UnusableSchemaError
 
 MAX_FIELDS = 20_000

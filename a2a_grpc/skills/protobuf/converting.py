@@ -66,13 +66,13 @@ class Reader:
                 found[name] = None
             elif each.unset is Unset.EMPTY or (name in empties and each.holds is not Holds.ONE):
                 found[name] = _EMPTY[each.holds]()
-        self.name_bytes += sum(map(len, found))
         # Each property costs time, whether it is set or not.
-        self._count(len(found) + len(shape.properties) // _UNSET_TO_A_VALUE)
+        self._count(len(found) + len(shape.properties) // _UNSET_TO_A_VALUE, sum(map(len, found)))
         return found
 
-    def _count(self, values: int) -> None:
+    def _count(self, values: int = 0, name_bytes: int = 0) -> None:
         self.values += values
+        self.name_bytes += name_bytes
         if self.values > self._most_values or self.name_bytes > self._most_name_bytes:
             raise TooLargeError
 
@@ -91,8 +91,7 @@ class Reader:
             if value not in item.values:
                 self.violations.append(Violation(steps, f"{value} is not one of its enum's values"))
             text = item.values.get(value, "")
-            self.name_bytes += len(text)
-            self._count(0)
+            self._count(name_bytes=len(text))
             return text
         if item is Plain.VALUE:
             return self._value(value, steps)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -89,10 +90,10 @@ class ResultReader:
         """The values that the result may be made of, likeliest first."""
         sources = [places] if places == [said] else [places, [said]]
         for source in sources:
-            parts = [part for parts in source for part in parts]
+            parts = list(chain.from_iterable(source))
             data = [read_value(part.data) for part in parts if part.HasField("data")]
             files = [value for part in parts if "json" in part.media_type for value in self._json_in(part.raw)]
-            texts = [text for parts in source if (text := text_of(parts, ""))]
+            texts = list(filter(None, (text_of(place, "") for place in source)))
             # Some agents make an artifact of each chunk.
             in_text = self._json_in("".join(texts).encode())
             if not in_text and len(texts) > 1:

@@ -123,12 +123,8 @@ class Checker:
                 copy[key] = value if key in _HOLD_VALUES else self._prepared(value)
         return copy
 
-    def violations(self, value: Any) -> list[Violation]:
-        """One more than an error lists, at most. A value that cannot be checked in its time has one that says so."""
-        return _in_their_time([(self, value)])[0]
-
     async def check(self, value: Any) -> list[Violation]:
-        """The same, without holding the event loop up."""
+        """One more than an error lists, at most. A value that cannot be checked in its time has one that says so."""
         return (await check_all([(self, value)]))[0]
 
     def violations_until(self, deadline: float, value: Any) -> list[Violation]:
