@@ -27,6 +27,7 @@ from a2a_grpc_bridge.webhooks import AddressPolicy, Webhooks
 
 logger = logging.getLogger("a2a_grpc")
 _DEFAULT_FOLDER = Path(".a2a-grpc")
+_LONGEST_STORE_NAME = 50
 
 
 @dataclass(kw_only=True)
@@ -108,7 +109,7 @@ async def open_agent(agent: Agent, backend: Backend, stack: AsyncExitStack) -> N
 
 
 def _default_store(agent: Agent) -> Path:
-    name = re.sub(r"\W+", "-", agent.card.name.lower())[:50].strip("-") or "agent"
+    name = re.sub(r"\W+", "-", agent.card.name.lower())[:_LONGEST_STORE_NAME].strip("-") or "agent"
     return _DEFAULT_FOLDER / f"{name}.sqlite"
 
 

@@ -138,7 +138,8 @@ class _Bridge:
             await post.upstream.errands.flights.outlast()
             await _until(lambda: not post.counted.calls, turn_timeout)
         await _outlast(guarded.calls_to(name), guarded, max(self._backend.plan.settings.grace, _LEAST_TIME_TO_READ))
-        del self._leaving[name], self._posts[name]
+        del self._leaving[name]
+        del self._posts[name]
         self.services.pop(name, None)
         self._stop_limiting(name)
         self._roster.forget(name)

@@ -152,7 +152,7 @@ def _serve(name: str, config: Path | None, options: dict[str, Any], only_check: 
 def _serve_and_reload(name: str, config: Path | None, options: dict[str, Any]) -> None:
     settings = load_settings(_flag, config, **options)
     from a2a_grpc_bridge.app.loading import folder_of
-    from a2a_grpc_bridge.cli.reloading import Sources, lasting_options, supervise
+    from a2a_grpc_bridge.cli.restarting import Sources, lasting_options, supervise
 
     files = [file for file in (config, settings.card) if file]
     sources = Sources([Path.cwd(), folder_of(name)], files)

@@ -21,6 +21,7 @@ logger = logging.getLogger("a2a_grpc")
 Tracer = Callable[[AnyOperation, Call], AbstractContextManager[Callable[[str], object]]]
 """Opens a span, and gives a function that names its task."""
 _UNTRACED = nullcontext()
+_DEADLINE_SLACK = 0.1
 
 
 def _task_id(operation: AnyOperation, request: Any, response: Any) -> str:
@@ -51,7 +52,8 @@ def status_of(error: BaseException | None, call: Call) -> str:
     if isinstance(error, Exception):
         return error.status if isinstance(error, A2AError) else InternalError.status
     # A gRPC caller gives up by its own clock, which is a little ahead of our copy of the deadline.
-    return "DEADLINE_EXCEEDED" if (call.remaining() or 1) < 0.1 else "CANCELLED"
+    remaining = call.remaining()
+    return "DEADLINE_EXCEEDED" if remaining and remaining < _DEADLINE_SLACK else "CANCELLED"
 
 
 def _reason_of(error: BaseException | None) -> str:

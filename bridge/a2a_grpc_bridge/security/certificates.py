@@ -49,11 +49,12 @@ def _doubt_dates(certificate: "Certificate") -> str | None:
 
 def doubt_chain(path: Path) -> list[str]:
     """What to warn of in a certificate and its chain, each of which must be valid."""
-    return [
-        f"the certificate {certificate.subject.rfc4514_string()} in {path} {doubt}"
-        for certificate in _certificates_in(path)
-        if (doubt := _doubt_dates(certificate))
-    ]
+    doubts = []
+    for certificate in _certificates_in(path):
+        doubt = _doubt_dates(certificate)
+        if doubt:
+            doubts.append(f"the certificate {certificate.subject.rfc4514_string()} in {path} {doubt}")
+    return doubts
 
 
 def doubt_authorities(path: Path) -> list[str]:

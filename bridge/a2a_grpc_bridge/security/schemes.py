@@ -65,7 +65,7 @@ class Authenticator:
         self._hook = ways.hook
         self._grants = grants
         self._failures: Failures = earlier._failures if earlier else Failures()
-        challenges = ["Bearer" if scheme.header == "authorization" else "ApiKey" for scheme in self._schemes]
+        challenges = ["Bearer" if scheme is ways.tokens else "ApiKey" for scheme in self._schemes]
         self.challenge = ", ".join(challenges) or "Bearer"
 
     def __call__(self, call: Call) -> Awaitable[Caller]:
@@ -155,7 +155,7 @@ class Authenticator:
             card.security_schemes[name].CopyFrom(declared)
             return {name: t.StringList(list=needs)}
 
-        ways = [add(s.name, s.declared, scopes if s.header == "authorization" else ()) for s in self._schemes]
+        ways = [add(each.name, each.declared, scopes if each is self.ways.tokens else ()) for each in self._schemes]
         hooks_scheme = getattr(self._hook, "scheme", None)
         if hooks_scheme:
             ways.append(add("custom", hooks_scheme))

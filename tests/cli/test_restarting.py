@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from watchfiles import Change
 
-from a2a_grpc_bridge.cli.reloading import Sources
+from a2a_grpc_bridge.cli.restarting import Sources
 from tests.support.calls import client, eventually, texts
 from tests.support.processes import ANY_PORTS, Served, run_cli
 
