@@ -66,7 +66,7 @@ class Puppet:
         self.orders = []
 
         @self.agent.skill
-        async def book(turn, order: order_type) -> booking_type | None:
+        async def book(turn, order: order_type) -> booking_type:
             """Books a flight."""
             self.orders.append(order)
             self._begin(turn, self.plan)
