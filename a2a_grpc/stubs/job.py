@@ -146,7 +146,7 @@ class Job:
         folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", "")]
         buf = shutil.which("buf", path=os.pathsep.join(folders))
         if not buf:
-            raise SetupError("stub generation needs buf: pip install 'a2a-grpc[stubs]'")
+            raise SetupError("stub generation needs buf: install a2a-grpc with its `stubs` extra")
         self.run(buf, *arguments)
 
     def run(self, program: str | Path, *arguments: str | Path, cwd: Path | None = None, **env: str) -> None:

@@ -157,7 +157,7 @@ def test_an_installed_wheel_needs_no_checkout_and_asks_for_its_extra(tmp_path, e
     program, install = env / "bin/a2a-grpc", (BIN / "uv", "pip", "install", "--python", env)
     run(BIN / "uv", "venv", "--python", sys.executable, env)
     run(*install, wheel)
-    assert "'a2a-grpc[stubs]'" in refusal("proto", "--out", tmp_path / "out", program=program)
+    assert "with its `stubs` extra" in refusal("proto", "--out", tmp_path / "out", program=program)
 
     run(*install, f"{wheel}[stubs]")
     run(program, "stubs", "proto", "--out", "out", cwd=tmp_path, PATH=os.defpath)

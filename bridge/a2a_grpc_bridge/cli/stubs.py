@@ -80,7 +80,7 @@ def stubs(
         from a2a_grpc.stubs.languages import LANGUAGES
         from a2a_grpc.stubs.project import generate, typed_service
     except ModuleNotFoundError as error:
-        raise SetupError(f"stub generation needs {error.name}: pip install 'a2a-grpc[stubs]'") from error
+        raise SetupError(f"stub generation needs {error.name}: install a2a-grpc with its `stubs` extra") from error
 
     service = None
     if agent_card is not None:
