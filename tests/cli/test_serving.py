@@ -43,6 +43,8 @@ def project(tmp_path_factory):
         "exits.py": "raise SystemExit('usage: exits.py NAME')",
         "bad.json": "{'name': 1}",
         "typo.json": '{"skils": []}',
+        "empty.json": "{}",
+        "package.json": '{"name": "mine", "version": "1.0.0", "scripts": {}, "dependencies": {}}',
         "many.toml": f"[agents.a]\nupstream = '{NOWHERE}'\n[agents.b]\nupstream = 'ftp://b'",
     }
     for name, text in files.items():
@@ -74,6 +76,8 @@ def refusal(*arguments, **options):
         ("serve --demo --store redis://x", "unknown store 'redis'"),
         ("serve --demo --card bad.json", "bad.json is not JSON"),
         ("serve --demo --card typo.json", "skils: is not a field of a card; did you mean skills?"),
+        ("serve --demo --card empty.json", "empty.json is not an agent's card; its keys are none"),
+        (f"bridge {NOWHERE} --card package.json", "package.json is not an agent's card; its keys are 'name', "),
         ("serve --demo --config absent.toml", "cannot read the configuration absent.toml"),
         ("serve --demo --config many.toml", "agents is an option of `bridge`"),
         ("serve --demo --authenticate mine:number", "is not a function"),
