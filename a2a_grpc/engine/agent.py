@@ -82,13 +82,13 @@ class Agent:
                     raise ExtensionSupportRequiredError(f"this agent requires {uri}; list it in A2A-Extensions")
         if message and not message.task_id:
             self._check_modes(message)
-            if self._skills:
+            if self._skills.by_id:
                 self._skills.admit(call, message)
 
     def admit_answer(self, call: Call, message: t.Message, task: t.Task) -> None:
         """May refuse an answer to a waiting task, before anything is stored."""
         self._check_modes(message, takes_data=question_in(task.status.message.parts) is not None)
-        if self._skills:
+        if self._skills.by_id:
             self._skills.admit_answer(call, task)
 
     def _check_modes(self, message: t.Message, takes_data: bool = False) -> None:
@@ -107,7 +107,7 @@ class Agent:
     def run(self, turn: Turn) -> Awaitable[object]:
         """Every turn begins here: first ones, answers, and those that are resumed."""
         executor = self.executor
-        if self._skills:
+        if self._skills.by_id:
             executor = self._skills.executor_for(turn) or executor
         return executor(turn) if turn.answering is None else take_answer(turn, executor)
 

@@ -11,6 +11,7 @@ REPLY_KEY = "a2a-grpc/reply"
 """In the metadata of a task whose last status message is a plain reply, which came after the task had been opened."""
 # An event has one field, so its first byte says which kind it is, and more quickly than protobuf does.
 MESSAGE_TAG = t.StreamResponse(message=t.Message()).SerializeToString()[0]
+ARTIFACT_TAG = t.StreamResponse(artifact_update=t.TaskArtifactUpdateEvent()).SerializeToString()[0]
 STATUS_TAG = t.StreamResponse(status_update=t.TaskStatusUpdateEvent()).SerializeToString()[0]
 
 

@@ -42,7 +42,7 @@ class Fold:
     def apply(self, event: t.StreamResponse) -> None:
         kind = event.WhichOneof("payload")
         if kind == "artifact_update":
-            self._apply_artifact(event.artifact_update)
+            self.apply_artifact(event.artifact_update)
         elif kind == "task":
             self.task.CopyFrom(event.task)
             self._index()
@@ -51,7 +51,7 @@ class Fold:
             self._retire_status_message()
             self.task.history.append(event.message)
         elif kind == "status_update":
-            self._apply_status(event.status_update)
+            self.apply_status(event.status_update)
 
     def _retire_status_message(self) -> None:
         """A status message joins the history once something comes after it."""
@@ -62,7 +62,7 @@ class Fold:
                 history.append(status.message)
             status.ClearField("message")
 
-    def _apply_status(self, update: t.TaskStatusUpdateEvent) -> None:
+    def apply_status(self, update: t.TaskStatusUpdateEvent) -> None:
         status = self._status
         if status.HasField("message"):
             self._retire_status_message()
@@ -72,7 +72,7 @@ class Fold:
         if update.HasField("metadata"):
             _merge_metadata(self.task, update)
 
-    def _apply_artifact(self, update: t.TaskArtifactUpdateEvent) -> None:
+    def apply_artifact(self, update: t.TaskArtifactUpdateEvent) -> None:
         new = update.artifact
         old = self._artifacts.get(new.artifact_id)
         if old is None:

@@ -20,30 +20,27 @@ class Skills:
     """A task's first message selects its skill for good, and gives the input for each of its turns."""
 
     def __init__(self) -> None:
-        self._by_id: dict[str, Skill] = {}
+        self.by_id: dict[str, Skill] = {}
         self._functions: dict[str, Callable[..., Awaitable[object]]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._by_id)
 
     def add(self, skill: "Skill", cards: Iterable[t.AgentCard]) -> None:
         id = skill.typed.id
-        if id in self._by_id:
+        if id in self.by_id:
             raise ValueError(f"the agent has a typed skill {id!r} already")
         for card in cards:
             skill.publish(card)
-        self._by_id[id] = skill
+        self.by_id[id] = skill
         self._functions[id] = as_coroutine_function(skill.function)
 
     def _selected(self, message: t.Message) -> "tuple[Skill, int] | None":
         """The skill, and the index of the part that is its input."""
-        found = selections(message.parts, [skill.typed for skill in self._by_id.values()])
+        found = selections(message.parts, [skill.typed for skill in self.by_id.values()])
         if not found:
             return None
         if len(found) > 1:
             raise InvalidParamsError.at(f"message.parts[{found[1][0]}]", "a message can hold only one skill's input")
         index, typed = found[0]
-        return self._by_id[typed.id], index
+        return self.by_id[typed.id], index
 
     def admit(self, call: Call, message: t.Message) -> None:
         """Refuses the call itself, so that bad input leaves no task."""

@@ -7,7 +7,7 @@ from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL, Budget
 from a2a_grpc.engine.logs.footprint import Footprint
 from a2a_grpc.service import Stream
-from a2a_grpc.task.events import MESSAGE_TAG, STATUS_TAG
+from a2a_grpc.task.events import ARTIFACT_TAG, MESSAGE_TAG, STATUS_TAG
 from a2a_grpc.task.fold import Fold
 from a2a_grpc.task.states import State
 
@@ -52,7 +52,13 @@ class Feed:
     def add(self, event: t.StreamResponse, data: bytes) -> None:
         if self.fold is _NO_TASK:
             self.fold = Fold(t.Task())
-        self.fold.apply(event)
+        tag = data[0] if data else None
+        if tag == ARTIFACT_TAG:
+            self.fold.apply_artifact(event.artifact_update)
+        elif tag == STATUS_TAG:
+            self.fold.apply_status(event.status_update)
+        else:
+            self.fold.apply(event)
         self._record(data)
 
     def begin(self, task: t.Task, data: bytes) -> None:
