@@ -15,7 +15,10 @@ class Scripted(BaseChatModel):
     """`script` is given the messages, and returns text or an `AIMessage`, or yields tokens."""
 
     script: Callable
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **_):
         return self

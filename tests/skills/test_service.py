@@ -137,7 +137,7 @@ async def test_a_broken_stream_goes_on_from_its_cursor_with_each_chunk_once(call
         seen.append(event.progress)
         if event.progress.chunk:
             break
-    task_id = dict(await call.initial_metadata())["a2a-task-id"]
+    task_id = dict(iter(await call.initial_metadata()))["a2a-task-id"]
     call.cancel()
     assert seen[0].task_id == task_id
     assert "looking" in [progress.text for progress in seen]

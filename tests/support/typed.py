@@ -55,8 +55,8 @@ class Failure:
     def __init__(self, error):
         self.code = error.code().name
         self.message = error.details()
-        self.headers = dict(error.initial_metadata() or ())
-        self.details = status_pb2.Status.FromString(dict(error.trailing_metadata())[DETAILS_KEY]).details
+        self.headers = dict(iter(error.initial_metadata() or ()))
+        self.details = status_pb2.Status.FromString(dict(iter(error.trailing_metadata()))[DETAILS_KEY]).details
         info = error_details_pb2.ErrorInfo()
         bad = error_details_pb2.BadRequest()
         for detail in self.details:
@@ -121,7 +121,7 @@ class Reflected:
     async def stream(self, name, value=None, **headers):
         call = await self.open(name, value, **headers)
         replies = [json_format.MessageToDict(reply) async for reply in call]
-        self.headers = dict(await call.initial_metadata())
+        self.headers = dict(iter(await call.initial_metadata()))
         return replies
 
     async def call(self, name, value=None, **headers):
@@ -129,7 +129,7 @@ class Reflected:
         method = self._channel.unary_unary(f"/{name}", taken.SerializeToString, given.FromString)
         call = method(json_format.ParseDict(value or {}, taken()), metadata=metadata(self._headers | headers))
         reply = await call
-        self.headers = dict(await call.initial_metadata())
+        self.headers = dict(iter(await call.initial_metadata()))
         return json_format.MessageToDict(reply)
 
     async def raw(self, name, data=b"", **headers):
