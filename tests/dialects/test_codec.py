@@ -54,16 +54,18 @@ def test_any_value_in_any_field_is_refused_by_name_or_read_as_json_format_does(d
 
 
 @pytest.mark.parametrize(
-    "fields",
+    ("fields", "expected"),
     [
-        *({"pageSize": text} for text in ("10", "1e1", "10.0", "1E+1", "100e-1", "+10", "-0", "2147483647.0")),
-        *({"status": value} for value in ("2", 2, 2.0, "0")),
+        *(({"pageSize": text}, {"page_size": 10}) for text in ("10", "1e1", "10.0", "1E+1", "100e-1", "+10")),
+        ({"pageSize": "-0"}, {"page_size": 0}),
+        ({"pageSize": "2147483647.0"}, {"page_size": 2**31 - 1}),
+        *(({"status": value}, {"status": t.TASK_STATE_WORKING}) for value in ("2", 2, 2.0)),
+        ({"status": "0"}, {}),
     ],
     ids=str,
 )
-def test_a_number_is_read_in_each_form_that_json_format_takes(fields):
-    expected = json_format.ParseDict(fields, t.ListTasksRequest())
-    assert codec.decode(fields, t.ListTasksRequest(), exact=True) == expected
+def test_a_number_is_read_in_each_form_that_the_newest_json_format_takes(fields, expected):
+    assert codec.decode(fields, t.ListTasksRequest(), exact=True) == t.ListTasksRequest(**expected)
 
 
 @pytest.mark.parametrize(

@@ -176,7 +176,7 @@ def test_a_scheme_whose_meaning_is_plain_is_kept(given, meant):
 )
 def test_a_requirement_is_kept_in_any_place_and_shape(key, given):
     card, _ = read({key: given, "skills": [{"id": "s", key: given}]})
-    meant = [t.SecurityRequirement(schemes={"my_jwt": {"list": ["profile"]}})]
+    meant = [t.SecurityRequirement(schemes={"my_jwt": t.StringList(list=["profile"])})]
     assert list(card.security_requirements) == list(card.skills[0].security_requirements) == meant
 
 

@@ -142,6 +142,8 @@ class _Protocol(HttpToolsProtocol):
         if self._certificate:
             self.scope[CERTIFICATE] = self._certificate  # type: ignore[literal-required]
         super().on_headers_complete()
+        if not self.parser.should_keep_alive():
+            self.cycle.keep_alive = False  # Older uvicorns miss a `close` that is one of several words.
         if time.monotonic() > self._retire_at:
             self.cycle.default_headers = [*self.cycle.default_headers, _CLOSE]
         # With a list of their own, trailers cannot pass for headers that a proxy has checked.
