@@ -1,9 +1,10 @@
 """What an executor is given: one message to act on, and the means to answer."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from a2a_grpc import types as t
+from a2a_grpc.engine.artifacts import ArtifactWriter
 from a2a_grpc.engine.delegation.delegator import Client, Delegator, Outcome, Result
 from a2a_grpc.engine.running.run import Ending, Run
 from a2a_grpc.guard import require_scopes
@@ -12,11 +13,9 @@ from a2a_grpc.service import Call, Caller
 from a2a_grpc.skills.extensions import is_answer
 from a2a_grpc.skills.questions import with_schema
 from a2a_grpc.task.events import agent_message, status_event
-from a2a_grpc.task.fold import END_MARKER
 from a2a_grpc.task.states import State, state_name
-from a2a_grpc.values import as_uuid, digest, files_of, fill_part, fill_struct, new_id, read_struct, read_value, text_of
+from a2a_grpc.values import as_uuid, digest, files_of, new_id, read_struct, read_value, text_of
 
-_LAST_CHUNK = t.StreamResponse(artifact_update=t.TaskArtifactUpdateEvent(last_chunk=True)).SerializeToString()
 Model = TypeVar("Model")
 if TYPE_CHECKING:
     import typing_extensions
@@ -163,7 +162,7 @@ class Turn:
         description: str = "",
         metadata: Mapping[str, Any] | None = None,
         append: bool = False,
-    ) -> "ArtifactWriter":
+    ) -> ArtifactWriter:
         """An artifact to write chunk by chunk, in `async with`.
 
         An earlier one with the same id is replaced or, with `append`, continued.
@@ -282,77 +281,3 @@ def name_of(turn: Turn) -> str:
     """A UUID that every run of this turn has, and no other turn."""
     asked = turn.answering.timestamp.SerializeToString() if turn.answering else b""
     return as_uuid(digest(turn.task_id, asked))
-
-
-class ArtifactWriter:
-    """Appends chunks to one artifact. Leaving `async with` marks the last one."""
-
-    def __init__(
-        self,
-        run: Run,
-        name: str,
-        id: str,
-        description: str,
-        metadata: Mapping[str, Any] | None,
-        continues: bool = False,
-    ) -> None:
-        self.id = id
-        self._run = run
-        self._name = name
-        self._description = description
-        self._metadata = metadata
-        self._continues = continues
-        self._chunks = int(continues)
-        """Those that are written, or are waiting for room. What an earlier writer left counts as one."""
-        self._written = 0
-        """The log's version after our latest chunk."""
-        self._closed = False
-
-    async def write(self, *content: object, last: bool = False) -> None:
-        """Appends one chunk, with a part for each argument."""
-        run = self._run
-        if self._closed:
-            raise ValueError("this artifact is closed")
-        if not content:
-            raise ValueError("an artifact needs at least one part")
-        await run.ready()
-        event = t.StreamResponse()
-        update = event.artifact_update
-        fold = run.fold
-        update.task_id = fold.task_id
-        update.context_id = fold.context_id
-        artifact = update.artifact
-        artifact.artifact_id = self.id
-        if self._chunks:
-            update.append = True
-        else:
-            if self._name:
-                artifact.name = self._name
-            if self._description:
-                artifact.description = self._description
-            if self._metadata is not None:
-                fill_struct(artifact.metadata, dict(self._metadata), exact=False)
-        for item in content:
-            fill_part(artifact.parts.add(), item)
-        if last:
-            update.last_chunk = True
-            self._closed = True
-        self._chunks += 1
-        try:
-            await run.write(event)
-        except BaseException:
-            self._chunks -= 1
-            raise
-        self._written = run.log.version
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, error: object, *_: object) -> None:
-        log = self._run.log
-        if error or self._closed or not (self._written or self._continues):
-            return
-        if log.amend(self._written, _LAST_CHUNK):
-            self._closed = True
-        else:
-            await self.write(END_MARKER, last=True)
