@@ -133,13 +133,13 @@ async def test_a_bridged_chunk_is_folded_once_with_a_store_and_never_without(
     demo_server, monkeypatch, dialect, store, folds
 ):
     folded = []
-    apply = Fold.apply
+    apply_artifact = Fold.apply_artifact
 
-    def counting(fold, event):
-        folded.extend(texts(event))
-        apply(fold, event)
+    def counting(fold, update):
+        folded.extend(part.text for part in update.artifact.parts if part.text)
+        apply_artifact(fold, update)
 
-    monkeypatch.setattr(Fold, "apply", counting)
+    monkeypatch.setattr(Fold, "apply_artifact", counting)
     async with running(demo_server.url, dialect=dialect, store=store) as bridge, client(bridge) as calls:
         assert texts(*await collect(calls.stream("chunks 20"))) == chunks(20)
     assert folded == chunks(20) * folds
