@@ -199,6 +199,7 @@ class Guarded(Dispatcher):
             raise
         finally:
             self._open.remove(opened)
+            opened.close()
             _count_down(self._unanswered, key)
 
     async def stream(self, operation: AnyOperation, request: Any, call: Call) -> Stream:
@@ -223,6 +224,7 @@ class Guarded(Dispatcher):
             if expiry:
                 expiry.cancel()
             self._open.remove(opened)
+            opened.close()
             _count_down(self._streams, key)
             if events:
                 await events.aclose()

@@ -31,6 +31,10 @@ class OpenCall:
             if self.is_waiting and self._task:
                 self._was_canceled = self._task.cancel()
 
+    def close(self) -> None:
+        """A canceled task keeps its error, whose traceback holds this and the request. So let go of the task."""
+        self._task = None
+
     def raise_if_ended(self) -> None:
         """Raises the refusal, unless somebody else has canceled the task too."""
         if self.refusal is None:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import resource
 import sys
+import weakref
 from contextlib import AsyncExitStack
 
 import grpc
@@ -15,6 +16,7 @@ from a2a_grpc import types as t
 from a2a_grpc.limits import MAX_METADATA_SIZE, MIB, Limits
 from a2a_grpc.open_files import raise_open_files
 from a2a_grpc.service import Call
+from a2a_grpc.testing import LocalAgent
 from a2a_grpc.transport.handler import Handler
 from a2a_grpc.types import v03
 from tests.support.calls import client, collect, eventually, request, running, state, texts
@@ -133,6 +135,32 @@ async def test_a_turn_reads_no_more_of_other_tasks_than_its_share():
         with pytest.raises(e.ResourceExhaustedError, match="referenced tasks are too large"):
             await calls.service.send_message(asked, Call())
         await eventually(lambda: server.budget.held == 0)
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_canceled_call_needs_no_garbage_collector_to_free_its_request(streams):
+    begun = asyncio.Event()
+
+    async def endless(turn):
+        begun.set()
+        await asyncio.Event().wait()
+
+    async def read(local):
+        async for _ in local.stream("go"):
+            pass
+
+    async with LocalAgent(endless) as local:
+        gc.disable()
+        try:
+            call = asyncio.create_task(read(local) if streams else local.send("go"))
+            await begun.wait()
+            call.cancel()
+            await asyncio.wait([call])
+            kept = weakref.ref(call)
+            del call
+            await eventually(lambda: kept() is None, 10)
+        finally:
+            gc.enable()
 
 
 async def test_a_refused_call_needs_no_garbage_collector_to_free_its_request():
