@@ -21,14 +21,14 @@ check: lint
 	QUICK=1 $(BIN)/pytest -n 3 --dist loadfile -q -rfE -m "not slow" $(ARGS)
 
 test: install
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 test-oldest: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip compile --quiet --python .venv/oldest --extra all --resolution lowest-direct \
 		--output-file .venv/oldest/pins.txt pyproject.toml
 	$(BIN)/uv pip install --quiet --python .venv/oldest --requirements .venv/oldest/pins.txt --editable . --group test
-	PATH="$(CURDIR)/.venv/oldest/bin:$$PATH" pytest -n 3 --dist loadfile $(ARGS)
+	PATH="$(CURDIR)/.venv/oldest/bin:$$PATH" pytest -n 4 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
