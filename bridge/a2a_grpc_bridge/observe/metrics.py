@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
@@ -12,8 +12,8 @@ from prometheus_client.registry import Collector
 from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import STOPPED, State, state_name
 from a2a_grpc_bridge.observe.audit import Audit
+from a2a_grpc_bridge.observe.timings import Timings
 
-_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600)
 _CALL_LABELS = ("transport", "version", "operation", "status")
 
 
@@ -31,24 +31,24 @@ class AgentMetrics:
             self._tasks.labels(state_name(state))  # Start at zero, or a rate would miss the first of each.
         self._streams = Gauge("a2a_open_streams", "Streams that are open.", registry=None)
         self.webhooks = Counter("a2a_webhook_deliveries", "Attempts to deliver a webhook.", ["result"], registry=None)
-        self._in_use: list[MetricWrapperBase] = [self._calls, self._tasks, self._streams, self.webhooks]
+        self._in_use: list[MetricWrapperBase | Timings] = [self._calls, self._tasks, self._streams, self.webhooks]
 
-    def _histogram(self, name: str, about: str) -> Histogram:
+    def _histogram(self, name: str, about: str) -> Timings:
         """Made at its first use, since it is many series, and a bridge may have a thousand agents."""
-        histogram = Histogram(f"a2a_{name}_seconds", about, buckets=_SECONDS, registry=None)
+        histogram = Timings(f"a2a_{name}_seconds", about)
         self._in_use.append(histogram)
         return histogram
 
     @cached_property
-    def duration(self) -> Histogram:
+    def duration(self) -> Timings:
         return self._histogram("task_duration", "From a message to the end of its turn.")
 
     @cached_property
-    def first_event(self) -> Histogram:
+    def first_event(self) -> Timings:
         return self._histogram("first_event", "From the start of a stream to its first event.")
 
     @cached_property
-    def card_fetch(self) -> Histogram:
+    def card_fetch(self) -> Timings:
         return self._histogram("card_fetch", "Time to read an upstream's card and probe it.")
 
     def show_all(self) -> None:
