@@ -21,6 +21,17 @@ OWN_HTTP2 = "a2a_grpc.http2"
 CERTIFICATE = "a2a_grpc.certificate"
 REFUSAL = "a2a_grpc.refusal"
 """In a scope: the listener refuses this request, and the app words the error for its caller."""
+HEADER_TEXTS = "a2a_grpc.header_texts"
+"""In a scope: what `header_texts` gives, from a listener that has it already."""
+
+
+def header_texts(fields: Iterable[Header]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for key, data in fields:
+        name = key.decode("latin-1")
+        value = data.decode("latin-1")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers
 
 
 def generation_of(version: str) -> Generation:
@@ -65,12 +76,8 @@ class Exchange:
         """A frame is partly sent."""
         self.extensions: Container[str] = scope.get("extensions") or ()
         self.method: str = scope.get("method", "")
-        headers: dict[str, str] = {}
-        for key, data in scope["headers"]:
-            name = key.decode("latin-1")
-            value = data.decode("latin-1")
-            headers[name] = f"{headers[name]},{value}" if name in headers else value
-        self.headers = headers
+        known: dict[str, str] | None = scope.get(HEADER_TEXTS)
+        self.headers = known.copy() if known else header_texts(scope["headers"])
         # Still percent-encoded, because an id may hold a slash. Less the prefix that we are mounted at.
         self.path: str = (scope.get("raw_path") or scope["path"].encode()).decode("latin-1").partition("?")[0]
         root = scope.get("root_path")

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import hpack
 
 from a2a_grpc.limits import MAX_METADATA_SIZE
-from a2a_grpc_bridge.server.exchange import Header
+from a2a_grpc_bridge.server.exchange import HEADER_TEXTS, Header, header_texts
 from a2a_grpc_bridge.server.http2.frames import Code, ConnectionFault
 
 logging.getLogger("hpack").setLevel(logging.INFO)  # Below that it logs every header, and so callers' credentials.
@@ -90,12 +90,14 @@ def _head_of(fields: Iterable[Header]) -> Head | None:
     if named.get(b"te", b"trailers") != b"trailers":
         return None
     path, _, query = pseudo[b":path"].partition(b"?")
+    headers = _as_in_http1(headers, named, pseudo.get(b":authority"))
     scope = {
         "method": pseudo[b":method"].decode(),
         "path": unquote(path.decode()),
         "raw_path": path,
         "query_string": query,
-        "headers": _as_in_http1(headers, named, pseudo.get(b":authority")),
+        "headers": headers,
+        HEADER_TEXTS: header_texts(headers),
     }
     return Head(
         scope=scope,
