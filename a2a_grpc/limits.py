@@ -37,12 +37,15 @@ class Limits:
     """By default a lone caller may have every turn, and one of several most of them."""
     max_queued_turns: int = 10_000
     turn_timeout: float = 3600
+    max_open_calls: int = field(init=False, repr=False)
+    """One caller's calls that wait for their single reply: enough for all its turns, and a reader beside each."""
     budget: Budget = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         wanted = max(USUAL_BUDGET, 16 * self.max_message_size, 4 * self.max_task_size)
         size = self.max_buffered_bytes or min(wanted, allowed_bytes() // _MEMORY_PART)
         object.__setattr__(self, "budget", Budget(size))
+        object.__setattr__(self, "max_open_calls", self.max_turns + self.max_queued_turns + self.max_streams)
 
     def but(self, changes: Mapping[str, Any]) -> "Limits":
         """These limits with some changed, for one agent or after a reload. They draw on the same budget."""
@@ -55,11 +58,6 @@ class Limits:
         if self.max_turns_per_caller:
             return self.max_turns_per_caller
         return self.max_turns if alone else self.max_turns - self.max_turns // 4
-
-    @property
-    def max_open_calls(self) -> int:
-        """One caller's calls that wait for their single reply: enough for all its turns, and a reader beside each."""
-        return self.max_turns + self.max_queued_turns + self.max_streams
 
     @property
     def max_values(self) -> int:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Coroutine, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
@@ -147,9 +147,13 @@ class Operation(Generic[Request, Result]):
     def __get__(self, service: "Dispatcher", owner: type) -> Callable[[Request, Call], Result]:
         if service is None:
             return self
-        bound: Any = partial(service.stream if self.streaming else service.unary, self)
+        bound = self.bound_to(service)
         setattr(service, self.method, bound)  # Later look-ups find it without coming here.
-        return bound  # type: ignore[no-any-return]
+        return bound
+
+    def bound_to(self, service: "Dispatcher") -> Callable[[Request, Call], Result]:
+        dispatch: Callable[..., Any] = service.stream if self.streaming else service.unary
+        return partial(dispatch, self)
 
     def on(self, service: A2AService, request: Request, call: Call) -> Result:
         return getattr(service, self.method)(request, call)  # type: ignore[no-any-return]
@@ -196,6 +200,7 @@ DELETE_PUSH = _unary(
     f"DELETE {_CONFIGS}/{{id}}",
 )
 EXTENDED_CARD = _unary("GetExtendedAgentCard", t.GetExtendedAgentCardRequest, t.AgentCard, "GET /extendedAgentCard")
+SENDS: tuple[AnyOperation, ...] = (SEND, STREAM)
 PUSH_OPERATIONS: tuple[AnyOperation, ...] = (CREATE_PUSH, GET_PUSH, LIST_PUSH, DELETE_PUSH)
 
 
@@ -219,6 +224,19 @@ class Dispatcher:
     list_task_push_notification_configs = LIST_PUSH
     delete_task_push_notification_config = DELETE_PUSH
     get_extended_agent_card = EXTENDED_CARD
+
+
+class Interceptor(Dispatcher):
+    """A wrapper that only some operations pass through. The others are its service's own methods, and cost nothing."""
+
+    def __init__(self, service: A2AService, intercepted: Container[AnyOperation]) -> None:
+        self._service = service
+        self.intercept(intercepted)
+
+    def intercept(self, operations: Container[AnyOperation]) -> None:
+        for operation in OPERATIONS.values():
+            method = operation.bound_to(self) if operation in operations else getattr(self._service, operation.method)
+            setattr(self, operation.method, method)
 
 
 class Borrowing(Dispatcher):

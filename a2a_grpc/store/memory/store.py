@@ -186,9 +186,11 @@ class MemoryStore(MemoryWebhooks):
         if not owner.rows:
             del self._owners[key[0]]
         del context[key]
-        context.note_state(key, state=0)
+        if context.running:
+            context.note_state(key, state=0)
         if not context:
-            context.payer = None  # They refer to each other, and would wait for the collector.
+            if context.payer:
+                context.payer = None  # They refer to each other, and would wait for the collector.
             del self._contexts[without_replies(key[0]), row.context_id]
         elif context.payer is row:
             self._charge(context, next(reversed(context.values())))

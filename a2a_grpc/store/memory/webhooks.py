@@ -47,9 +47,10 @@ class MemoryWebhooks:
         return len(old.config) if old else 0
 
     def _remove_all(self, key: Key) -> None:
-        for id in list(self._webhooks.get(key, ())):
-            self._remove(key, id)
-        self._webhooks.pop(key, None)
+        if key in self._webhooks:
+            for id in list(self._webhooks[key]):
+                self._remove(key, id)
+            self._webhooks.pop(key, None)
 
     def _offer(self, name: _Name) -> None:
         key, id = name

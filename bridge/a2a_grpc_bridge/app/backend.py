@@ -20,7 +20,6 @@ from a2a_grpc.task.outcome import Outcome
 from a2a_grpc_bridge.app.plan import Plan
 from a2a_grpc_bridge.app.rules import engine_rules, rules_of
 from a2a_grpc_bridge.observe.audit import Audit
-from a2a_grpc_bridge.observe.calls import record_turn
 from a2a_grpc_bridge.observe.metrics import Metrics
 from a2a_grpc_bridge.roster import LONE, Member, Roster
 from a2a_grpc_bridge.webhooks import AddressPolicy, Webhooks
@@ -54,7 +53,9 @@ class Backend:
         return self.plan.settings.webhooks if self.engine else None
 
     def turn_ended(self, outcome: Outcome) -> None:
-        record_turn(self.metrics, self.audit, outcome)
+        self.metrics.turn_ended(outcome)
+        if self.audit.is_on:
+            self.audit.turn(outcome)
 
     def take_up(self, plan: Plan, guarded: Guarded) -> None:
         self.plan = plan

@@ -43,7 +43,7 @@ class V01(V03):
         self._indexes: dict[str, int] = {}
 
     def params_up(self, operation: s.AnyOperation, params: Json) -> Json:
-        if operation not in (s.SEND, s.STREAM):
+        if operation not in s.SENDS:
             return super().params_up(operation, params)
         for name in ("id", "sessionId"):  # The codec would report these under other names.
             if params.get(name) is not None and type(params[name]) is not str:
@@ -64,7 +64,7 @@ class V01(V03):
 
     def params_down(self, operation: s.AnyOperation, request: Json) -> Json:
         params = super().params_down(operation, request)
-        if operation not in (s.SEND, s.STREAM):
+        if operation not in s.SENDS:
             return params
         message = params["message"]
         params |= {"id": message.get("taskId") or self.task_id, "sessionId": message.get("contextId")}

@@ -58,7 +58,7 @@ class V03(V1):
     states: ClassVar[dict[str, str]] = STATES
 
     def params_up(self, operation: s.AnyOperation, params: Json) -> Json:
-        if operation in (s.SEND, s.STREAM):
+        if operation in s.SENDS:
             return change(params, message=self.message_up, configuration=self.configuration_up)  # type: ignore[no-any-return]
         if operation is s.CREATE_PUSH:
             return self.push_up(params)  # type: ignore[no-any-return]
@@ -68,7 +68,7 @@ class V03(V1):
 
     def params_down(self, operation: s.AnyOperation, request: Json) -> Json:
         request.pop("tenant", None)
-        if operation in (s.SEND, s.STREAM):
+        if operation in s.SENDS:
             return request | {
                 "message": self.message_down(request["message"]),
                 "configuration": self.configuration_down(request.get("configuration", {})),

@@ -128,8 +128,6 @@ class Audit:
         self._write(line)
 
     def turn(self, outcome: Outcome) -> None:
-        if not self.is_on:
-            return
         line: Line = {
             "time": _now(),
             "event": "turn",

@@ -10,7 +10,6 @@ from typing import Any
 
 from a2a_grpc.errors import A2AError, InternalError
 from a2a_grpc.service import PUSH_OPERATIONS, A2AService, AnyOperation, Call, Dispatcher, Stream
-from a2a_grpc.task.outcome import Outcome
 from a2a_grpc.task.states import STOPPED
 from a2a_grpc.types import SendMessageRequest, StreamResponse
 from a2a_grpc_bridge.observe.audit import MAX_TEXT, Audit, Details
@@ -67,11 +66,6 @@ class _Ending:
     status: str = "OK"
     reason: str = ""
     task_id: str = ""
-
-
-def record_turn(metrics: Metrics, audit: Audit, outcome: Outcome) -> None:
-    metrics.turn_ended(outcome)
-    audit.turn(outcome)
 
 
 class Observed(Dispatcher):

@@ -52,9 +52,9 @@ class GivenSchemas:
             raise invalid_fields(problems)
 
 
-class InputChecks(s.Dispatcher):
+class InputChecks(s.Interceptor):
     def __init__(self, service: s.A2AService) -> None:
-        self._service = service
+        super().__init__(service, ())
         self._schemas: dict[str, GivenSchemas] = {}
 
     def update(self, cards: Mapping[str, t.AgentCard]) -> None:
@@ -68,9 +68,10 @@ class InputChecks(s.Dispatcher):
                 self._schemas[name] = GivenSchemas(card)
                 for problem in self._schemas[name].problems:
                     logger.warning("%s: %s", name or repr(card.name[:100]), problem)
+        self.intercept(s.SENDS if self._schemas else ())
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
-        if call.agent not in self._schemas or operation.request is not t.SendMessageRequest:
+        if call.agent not in self._schemas:
             return operation.on(self._service, request, call)
         checked = self._stream if operation.streaming else self._send
         return checked(self._schemas[call.agent], request, call)

@@ -32,12 +32,16 @@ def route(agents: Mapping[str, T], request: Any) -> T:
     return chosen
 
 
-class Named(s.Dispatcher):
+class Named(s.Interceptor):
     """The outermost wrapper. By now a name in the path or a header has become the request's tenant."""
 
     def __init__(self, service: s.A2AService, roster: Roster) -> None:
-        self._service = service
+        super().__init__(service, s.OPERATIONS.values())
         self._roster = roster
+        roster.watch(self._follow_roster)
+
+    def _follow_roster(self) -> None:
+        self.intercept(() if LONE in self._roster else s.OPERATIONS.values())
 
     def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
         # A removed agent takes no new turn. Its running ones can still be read and canceled.
@@ -57,7 +61,7 @@ class Routed(s.Dispatcher):
         self._refused: Container[s.AnyOperation] = ()
 
     def refuse_sends(self) -> None:
-        self._refused = (s.SEND, s.STREAM)
+        self._refused = s.SENDS
 
     def refuse_all(self) -> None:
         self._refused = s.OPERATIONS.values()
@@ -114,7 +118,7 @@ class ByCredentials(s.Dispatcher):
                 if not upstream.found:
                     await upstream.locator.known(call)  # Its card may name more headers that are credentials.
             except A2AError:
-                if operation in (s.SEND, s.STREAM):
+                if operation in s.SENDS:
                     raise
             call.caller = Unchecked(upstream.headers.fingerprint(call))
 

@@ -3,7 +3,6 @@
 import socket
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 from a2a_grpc import service as s
 from a2a_grpc import types as t
@@ -38,16 +37,16 @@ def public_grpc_of(settings: Settings) -> str | None:
         raise SetupError(f"public_grpc: write it as HOST:PORT ({error})") from None
 
 
-class Publisher(s.Dispatcher):
+class Publisher(s.Interceptor):
     """As a wrapper, it gives the extended card the same treatment. It is of no use until it is configured."""
 
     def __init__(self, service: s.A2AService, roster: Roster, push: bool | None) -> None:
         """`push` says whether webhooks are offered. None leaves that to each agent."""
+        super().__init__(service, (s.EXTENDED_CARD,))
         self.http_address = ""
         """Set once we listen. An app mounted in another server has none."""
         self.grpc_address = ""
         self.grpc_shares_port = False
-        self._service = service
         self._roster = roster
         self._push = push
         self._render = lru_cache(maxsize=256)(self._rewrite)
@@ -59,14 +58,9 @@ class Publisher(s.Dispatcher):
         self._sign = sign
         self._render.cache_clear()
 
-    def unary(self, operation: s.AnyOperation, request: Any, call: s.Call) -> Any:
-        if operation is s.EXTENDED_CARD:
-            return self._extended(request, call)
-        return operation.on(self._service, request, call)
-
-    stream = unary
-
-    async def _extended(self, request: t.GetExtendedAgentCardRequest, call: s.Call) -> t.AgentCard:
+    async def unary(
+        self, operation: s.AnyOperation, request: t.GetExtendedAgentCardRequest, call: s.Call
+    ) -> t.AgentCard:
         member = self._roster.pick(request.tenant)
         card = await self._service.get_extended_agent_card(request, call)
         if member.upstream and member.upstream.verify:

@@ -24,7 +24,7 @@ _METHOD_IN_PATH = re.compile(r"/(?:message|tasks)([:/]|%3A)(?:send|stream|sendSu
 # What a status means when no code comes with it, and the operations for which it does.
 _BY_STATUS: list[tuple[str, tuple[s.AnyOperation, ...], type[e.A2AError]]] = [
     ("409", (s.CANCEL,), e.TaskNotCancelableError),
-    ("415", (s.SEND, s.STREAM), e.ContentTypeNotSupportedError),
+    ("415", s.SENDS, e.ContentTypeNotSupportedError),
     ("422", tuple(s.OPERATIONS.values()), e.InvalidParamsError),
     ("501", s.PUSH_OPERATIONS, e.PushNotificationNotSupportedError),
     ("501", tuple(s.OPERATIONS.values()), e.UnsupportedOperationError),

@@ -12,7 +12,6 @@ from a2a_grpc_bridge.remote.bindings.base import Link
 from a2a_grpc_bridge.remote.finding.probing import Probed, Standing
 from a2a_grpc_bridge.remote.forms.client import FormClient
 from a2a_grpc_bridge.remote.forms.form import Form
-from a2a_grpc_bridge.remote.forms.rewrites import SENDS
 from a2a_grpc_bridge.remote.habits import Habits
 
 _UNCONFIRMED = {
@@ -40,7 +39,7 @@ class Found:
     @property
     def confirmed(self) -> bool:
         """The agent has answered a probe or a call. Until then, the card is taken at its word."""
-        return self.probed.standing is Standing.CONFIRMED or self.client.has_worked(*SENDS, s.GET)
+        return self.probed.standing is Standing.CONFIRMED or self.client.has_worked(*s.SENDS, s.GET)
 
     @property
     def dialect(self) -> str:
@@ -94,7 +93,7 @@ class Found:
         if self.probed.standing is Standing.CONFIRMED:
             manner = ", exactly as 1.0 says" if is_trusted(self.probed) else ""
             shown.append(f"it answers {form.wire.name_of(s.GET)} for a task that does not exist{manner}")
-        shown += [f"it takes {name}" for name in map(self.client.proven_name, SENDS) if name]
+        shown += [f"it takes {name}" for name in map(self.client.proven_name, s.SENDS) if name]
         if self.client.form.dialect.guesses_files and self.link.files.is_proven:
             shown.append("it holds files as their own bytes")
         return shown
@@ -105,7 +104,7 @@ class Found:
         guesses = []
         if not self.confirmed:
             guesses.append(f"the dialect and the address go by its card: {self.doubt}")
-        elif not self.client.has_worked(*SENDS):
+        elif not self.client.has_worked(*s.SENDS):
             guesses += self.probed.guesses
         files = self.link.files
         if self.client.form.dialect.guesses_files and files.is_guess:

@@ -15,7 +15,7 @@ from a2a_grpc_bridge.remote.bindings.base import Edit
 from a2a_grpc_bridge.remote.bindings.json_wire import bare_status
 from a2a_grpc_bridge.remote.forms.contexts import SESSION_PREFIX, Contexts
 from a2a_grpc_bridge.remote.forms.form import Form
-from a2a_grpc_bridge.remote.forms.rewrites import ABOUT_A_TASK, SENDS, WITH_CONTEXT, has_file
+from a2a_grpc_bridge.remote.forms.rewrites import ABOUT_A_TASK, WITH_CONTEXT, has_file
 from a2a_grpc_bridge.remote.forms.search import Known, Search, Way
 from a2a_grpc_bridge.remote.habits import Noticed
 from a2a_grpc_bridge.remote.tracebacks import without_frames
@@ -128,7 +128,7 @@ class FormClient(s.Dispatcher):
         if form.tenant != self.form.tenant and request.tenant == self.form.tenant:
             request = _copy(request)
             request.tenant = form.tenant
-        if form.dialect.generation.caller_names_tasks and operation in SENDS and not request.message.task_id:
+        if form.dialect.generation.caller_names_tasks and operation in s.SENDS and not request.message.task_id:
             if not call.new_task_id:
                 call = replace(call, new_task_id=new_id())
             if not request.message.context_id:
@@ -143,14 +143,14 @@ class FormClient(s.Dispatcher):
 
     def _search(self, operation: s.AnyOperation, request: Any) -> Search:
         forms = [self.form, *self._forms]
-        if self.has_worked(*SENDS):
+        if self.has_worked(*s.SENDS):
             forms = [form for form in forms if form.endpoint == self.form.endpoint]
         if request.tenant not in ("", self.form.tenant):  # Another generation would drop the caller's tenant.
             forms = [form for form in forms if form.dialect.generation.has_tenants]
         if time.monotonic() < self._searched.get(operation, 0):
             forms = []
         known = Known(
-            works=self.has_worked(*SENDS) if operation in SENDS else self.has_worked(operation),
+            works=self.has_worked(*s.SENDS) if operation in s.SENDS else self.has_worked(operation),
             takes_files=self._takes_files,
             context_id=self._context_of(operation, request),
         )
@@ -159,7 +159,7 @@ class FormClient(s.Dispatcher):
     def _next(self, search: Search, way: Way, operation: s.AnyOperation, request: Any, error: e.A2AError) -> Way:
         if operation in ABOUT_A_TASK:
             self._check_task_is_known(way, operation, request, error)
-        if self._rival and operation in SENDS and bare_status(error) == "500" and not self.has_worked(*SENDS):
+        if self._rival and operation in s.SENDS and bare_status(error) == "500" and not self.has_worked(*s.SENDS):
             # This agent crashes on a method that it lacks. The send may have run, so only the next one changes.
             self.form, self._rival = self._rival, self.form
         try:
@@ -178,13 +178,13 @@ class FormClient(s.Dispatcher):
             raise e.TaskNotFoundError(f"task {request.id!r} was not found: {why}", metadata={"taskId": request.id})
         id_is_in_path = "{id}" in str(way.form.wire.name_of(operation))
         is_bare_404 = bare_status(error) == "404" and not isinstance(error, e.TaskNotFoundError)
-        route_exists = operation in self._worked or (is_new_to_us and self.has_worked(*SENDS))
+        route_exists = operation in self._worked or (is_new_to_us and self.has_worked(*s.SENDS))
         if id_is_in_path and is_bare_404 and route_exists:
             raise e.TaskNotFoundError.of(request.id)
 
     def _note_files(self, operation: s.AnyOperation, request: Any) -> None:
         """Once a file has got through, a refusal of another is about that file, and not about its shape."""
-        if operation in SENDS and has_file(request):
+        if operation in s.SENDS and has_file(request):
             self._takes_files = True
             self._watches_files = False
 
@@ -201,7 +201,7 @@ class FormClient(s.Dispatcher):
             self.needs_context()
         elif way.rewrite:
             self._noticed.add(way.rewrite.notice)
-            for other in SENDS:
+            for other in s.SENDS:
                 if self._way(other).form == form:
                     self._ways[other] = way
 

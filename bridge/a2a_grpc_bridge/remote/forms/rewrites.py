@@ -20,7 +20,6 @@ from a2a_grpc_bridge.dialects.v03 import file_down
 from a2a_grpc_bridge.remote.bindings.base import Dialect
 from a2a_grpc_bridge.remote.forms.refusals import words_of
 
-SENDS: tuple[s.AnyOperation, ...] = (s.SEND, s.STREAM)
 ABOUT_A_TASK: tuple[s.AnyOperation, ...] = (s.GET, s.CANCEL, s.SUBSCRIBE)
 # Not as a key, where it only quotes the request.
 _QUOTED_FIELD = r"[\"'`](raw|file|kind)[\"'`](?!:)"
@@ -87,7 +86,7 @@ WITH_CONTEXT = Rewrite(
 REWRITES = (
     Rewrite(
         notice="files are sent in the shape of 0.3, which is the one that the agent takes",
-        operations=SENDS,
+        operations=s.SENDS,
         spellings=(Spelling.CURRENT,),
         words=rf"(unsupported|unknown|invalid|unrecognized) (message )?part\b|part (type|kind)|{_QUOTED_FIELD}",
         apply=_each_part(_old_file),
@@ -95,7 +94,7 @@ REWRITES = (
     ),
     Rewrite(
         notice="files are sent in the shapes of both 1.0 and 0.3, since the agent refuses 1.0's alone",
-        operations=SENDS,
+        operations=s.SENDS,
         spellings=(Spelling.CURRENT,),
         words=rf"invalid param|validation|^{_INVALID}.*\b(parts?|file)\b",
         apply=_each_part(_both_files),
@@ -103,14 +102,14 @@ REWRITES = (
     ),
     Rewrite(
         notice="messages are sent as 0.3's JSON-RPC spells them, which is how the agent takes them",
-        operations=SENDS,
+        operations=s.SENDS,
         spellings=(Spelling.CURRENT, Spelling.OLD_PROTO),
         words=rf"^{_INVALID}.*(\b(kind|role|ROLE_USER|discriminator)\b|\bparts\b(?![.\[]))",
         apply=_old_message,
     ),
     Rewrite(
         notice="parts are tagged with type as well as kind, which the agent needs",
-        operations=SENDS,
+        operations=s.SENDS,
         spellings=(Spelling.TAGGED,),
         words=rf"^{_INVALID}.*([\"'`.]type\b(?![\"']:)|part type)",
         apply=_each_part(lambda part: part | {"type": part["kind"]}),
