@@ -192,7 +192,7 @@ async def test_a_stream_that_is_cut_by_a_stop_still_has_its_line(log):
     assert log.columns("call", "operation", "task_id") == [("SendMessage", task.id), ("SubscribeToTask", task.id)]
 
 
-@pytest.mark.parametrize("text", ['a"\n{"forged":1}', "\x1b[2J\x85\u2028é", "\ud800", "x" * 900])
+@pytest.mark.parametrize("text", ['a"\n{"forged":1}', "\x1b[2J\x85\u2028é", "\ud800", "x" * 257, "x" * 900])
 async def test_a_callers_text_stays_bounded_text(log, text):
     async with running(demo, audit_log=log.path, authenticate=lambda call: Caller(text)) as server:
         task_id = text.replace("\ud800", "a")
@@ -201,6 +201,13 @@ async def test_a_callers_text_stays_bounded_text(log, text):
                 await calls.get(task_id)
     assert log.columns(None, "caller", "task_id") == [(text[:256], task_id[:256])]
     assert log.path.read_text().rstrip("\n").isprintable()
+
+
+async def test_a_name_that_is_one_too_long_is_cut_in_the_shortest_of_lines(log):
+    caller = Caller("x" * 257)
+    async with running(demo, audit_log=log.path, authenticate=lambda call: caller) as server, client(server) as calls:
+        await asyncio.gather(*(calls.list() for _ in range(20)))
+    assert log.columns(None, "caller") == [("x" * 256,)] * 20
 
 
 async def test_a_log_that_cannot_be_opened_stops_the_start(tmp_path):

@@ -25,8 +25,9 @@ _STDOUT_DESCRIPTOR = 1
 # Without O_NONBLOCK, opening a named pipe that nobody reads would never return. Windows has neither name.
 _FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_NONBLOCK", 0)
 _PIPE_BUF = getattr(select, "PIPE_BUF", 512)
-# Lines that come in this time share one write.
-_GATHER_SECONDS = 0.01
+# Lines that come in this time share one write. Each write takes the interpreter from the calls twice.
+_GATHER_SECONDS = 0.05
+_FULL_PIPE_SECONDS = 0.01
 _RETRY_SECONDS = 0.2
 
 
@@ -110,13 +111,13 @@ class Appender:
         if time.monotonic() > self._stalls_at:
             self._note_failure(f"it has taken nothing for {STALL_SECONDS:g} s")
 
-    def append(self, line: bytes, may_overflow: bool = False) -> bool:
-        """False if there is no room for it."""
+    def append(self, lines: bytes, may_overflow: bool = False) -> bool:
+        """False if there is no room for them."""
         with self._lock:
             waiting = len(self._backlog)
             if waiting >= MAX_BACKLOG and not may_overflow:
                 return False
-            self._backlog += line
+            self._backlog += lines
         if waiting:
             self._look_for_stall()
         else:
@@ -157,7 +158,7 @@ class Appender:
             try:
                 self._write()
             except BlockingIOError:
-                time.sleep(_GATHER_SECONDS)
+                time.sleep(_FULL_PIPE_SECONDS)
             except OSError as error:
                 self._note_failure(error.strerror)
                 time.sleep(_RETRY_SECONDS)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import time
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from a2a_grpc_bridge.observe.appending import Appender, check_appendable
 logger = logging.getLogger("a2a_grpc")
 MAX_TEXT = 256
 """Characters kept of a name or an id."""
+# The keys and the time take more than this on top, so a line that is no longer has nothing to cut.
+_SHORT_LINE = MAX_TEXT + 140
 _TURN_STATUSES = {
     t.TASK_STATE_FAILED: "UNKNOWN",
     t.TASK_STATE_CANCELED: "CANCELLED",
@@ -42,10 +45,10 @@ def _second(since_epoch: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(since_epoch))
 
 
-def _now() -> str:
+@lru_cache(maxsize=1)
+def _moment(milliseconds: int) -> str:
     """As in the other logs. A `datetime` would be a third of a line's cost."""
-    seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
-    return _second(seconds) + _MILLISECONDS[milliseconds]
+    return _second(milliseconds // 1000) + _MILLISECONDS[milliseconds % 1000]
 
 
 def _rounded(seconds: float) -> float:
@@ -53,29 +56,33 @@ def _rounded(seconds: float) -> float:
     return int(seconds * 1e6) / 1e6
 
 
-def _encode(line: Line) -> bytes:
+def _encode(lines: list[Line]) -> bytes:
     """As ASCII, so that no character in a name acts on a terminal, or ends the line for some reader."""
-    try:
-        data = orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
-        if data.isascii():
-            return data
-    except orjson.JSONEncodeError:
-        pass  # Half of a surrogate pair, which a token's subject can hold.
-    return json.dumps(line, separators=(",", ":")).encode() + b"\n"
+    with suppress(orjson.JSONEncodeError):  # Half of a surrogate pair, which a token's subject can hold.
+        encoded = list(map(orjson.dumps, lines))
+        data = b"\n".join(encoded)
+        if data.isascii() and max(map(len, encoded)) <= _SHORT_LINE:
+            return data + b"\n"
+    return b"".join(map(_cut_and_escaped, lines))
+
+
+def _cut_and_escaped(line: Line) -> bytes:
+    cut = {key: value[:MAX_TEXT] if isinstance(value, str) else value for key, value in line.items()}
+    return json.dumps(cut, separators=(",", ":")).encode() + b"\n"
 
 
 def _line(event: str, call: Call, operation: str, status: str, task_id: str, seconds: float) -> Line:
     caller = call.caller
     return {
-        "time": _now(),
+        "time": _moment(int(time.time() * 1000)),
         "event": event,
-        "caller": "" if type(caller) is Unchecked else caller.name[:MAX_TEXT],
-        "scheme": caller.scheme[:MAX_TEXT],
+        "caller": "" if type(caller) is Unchecked else caller.name,
+        "scheme": caller.scheme,
         "agent": call.agent,
         "operation": operation,
         "status": status,
-        "task_id": task_id[:MAX_TEXT],
-        "peer": call.peer[:MAX_TEXT],
+        "task_id": task_id,
+        "peer": call.peer,
         "duration": _rounded(seconds),
         "transport": call.transport,
     }
@@ -89,6 +96,8 @@ class Audit:
         self.lost = 0
         """Lines that found no room, since the start."""
         self._unreported = 0
+        self._fresh: list[Line] = []
+        """Those of this round of the event loop. They are encoded together, which costs half as much."""
         self._appender: Appender | None = None
 
     @property
@@ -113,6 +122,7 @@ class Audit:
         appender = self._appender
         if appender is None:
             return
+        self._hand_over()
         if self._unreported:
             appender.append(self._gap(), may_overflow=True)
         self.is_on = False
@@ -129,15 +139,15 @@ class Audit:
 
     def turn(self, outcome: Outcome) -> None:
         line: Line = {
-            "time": _now(),
+            "time": _moment(int(time.time() * 1000)),
             "event": "turn",
-            "caller": _without_fingerprint(outcome.caller)[:MAX_TEXT],
-            "scheme": outcome.scheme[:MAX_TEXT],
+            "caller": _without_fingerprint(outcome.caller),
+            "scheme": outcome.scheme,
             "agent": outcome.agent,
             "operation": "Turn",
             "status": _TURN_STATUSES.get(outcome.state, "OK"),
-            "task_id": outcome.task_id[:MAX_TEXT],
-            "peer": outcome.peer[:MAX_TEXT],
+            "task_id": outcome.task_id,
+            "peer": outcome.peer,
             "duration": _rounded(outcome.seconds or 0),
             "state": _state_name(outcome.state),
         }
@@ -148,24 +158,33 @@ class Audit:
     def action(self, call: Call, operation: str, status: str, seconds: float, details: Details) -> None:
         line = _line("admin", call, operation, status, "", seconds)
         for key, value in details.items():
-            line[key] = _without_fingerprint(value)[:MAX_TEXT] if isinstance(value, str) else value
+            line[key] = _without_fingerprint(value) if isinstance(value, str) else value
         self._write(line)
 
     def _write(self, line: Line) -> None:
-        appender = self._appender
-        if not (self.is_on and appender):
+        if not self.is_on:
             return
+        if not self._fresh:
+            asyncio.get_running_loop().call_soon(self._hand_over)
+        self._fresh.append(line)
+
+    def _hand_over(self) -> None:
+        appender = self._appender
+        lines = self._fresh
+        if not (lines and appender):
+            return
+        self._fresh = []
         if self._unreported and appender.append(self._gap()):
             self._unreported = 0
-        if appender.append(_encode(line)):
+        if appender.append(_encode(lines)):
             return
         if not self._unreported:
             logger.error("the audit log is too far behind, so its new lines are lost")
-        self.lost += 1
-        self._unreported += 1
+        self.lost += len(lines)
+        self._unreported += len(lines)
 
     def _gap(self) -> bytes:
         """The log itself says where lines are missing."""
         line = _line("gap", Call(transport=""), "", "DATA_LOSS", "", 0)
         line["count"] = self._unreported
-        return _encode(line)
+        return _encode([line])
