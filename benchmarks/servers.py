@@ -1,6 +1,7 @@
 """Starts the servers under test, and reads their CPU time and memory from the kernel."""
 
 import re
+import signal
 import sys
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -19,6 +20,7 @@ from tests.support.processes import ANY_PORTS, BIN, ROOT, Process
 Command = Sequence[object]
 CLI = BIN / "a2a-grpc"
 ONE_PORT = ("--http2", "--grpc", "off", "--http", "127.0.0.1:0")
+_RELOADED = "reloaded the configuration"
 
 
 def ours(store: str | None = None, ports: Command = ANY_PORTS) -> Command:
@@ -77,6 +79,7 @@ def available(names: Iterable[str], may_build: bool) -> tuple[list[str], str]:
 
 class Server:
     def __init__(self, process: Process) -> None:
+        self._process = process
         self.pid = process.popen.pid
         self.grpc, self.url = process.wait_until(
             lambda: re.search(r"gRPC +(\S+)\nHTTP +(\S+)\n", process.output)
@@ -92,6 +95,13 @@ class Server:
         kind: Any = self.channel.unary_stream if operation.streaming else self.channel.unary_unary
         method = kind(f"/{SERVICE}/{operation.name}", type(request).SerializeToString, operation.response.FromString)
         return method(request, metadata=list(self.metadata.items()), timeout=600)
+
+    def reload(self) -> None:
+        """Returns when the server has taken up its configuration again."""
+        process = self._process
+        before = process.output.count(_RELOADED)
+        process.popen.send_signal(signal.SIGHUP)
+        process.wait_until(lambda: process.output.count(_RELOADED) > before)
 
     def cpu(self) -> float:
         """Seconds used by all threads. The clock's id is what Linux's `clock_getcpuclockid` gives."""

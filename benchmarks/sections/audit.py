@@ -1,12 +1,12 @@
 """What the audit log and an agent's own limits add to a call."""
 
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks import servers as s
 from benchmarks.calls import expect
-from benchmarks.load import Plan, cpu, echo, interleave, ratio
+from benchmarks.load import Load, Plan, Sample, cpu, echo, interleave, ratio
 from benchmarks.report import Figures, Row
 from benchmarks.servers import Command, ours, started
 from benchmarks.targets import Target
@@ -28,29 +28,51 @@ caller_header = "X-Caller"
 """
 _KEY = "the-key-of-the-benchmark"
 # A few percent must show through the noise, so there are more rounds, and shorter ones.
-_MORE_ROUNDS = 3
+_MORE_ROUNDS = 8
 
 
-def _pairs(folder: Path, upstream: str) -> dict[str, tuple[Command, Command]]:
-    """Each server as it is, and with its own rules."""
+@dataclass
+class _Configured(Load):
+    """Reloads its server before each turn. Two processes of one program can differ by more than is measured here."""
 
-    def saved(name: str, text: str) -> Path:
-        (folder / name).write_text(text)
-        return folder / name
+    file: Path
+    text: str
 
+    async def run(self, calls: int) -> Sample:
+        self.file.write_text(self.text)
+        self.server.reload()
+        await super().run(self.at_once)  # A changed agent is found anew.
+        return await super().run(calls)
+
+
+def _servers(folder: Path, upstream: str) -> dict[str, tuple[Command, str, str]]:
+    """Each server's command, and its configuration without and with its own rules."""
+    keys = folder / "keys"
+    keys.write_text(f"ann:{_KEY}")
     table = f'[agents.{_AGENT}]\nupstream = "{upstream}"\n'
-    plain = ("--config", saved("plain.toml", table))
-    limited = ("--config", saved("limited.toml", table + _OWN_LIMITS))
-    guarded = ("--config", saved("guarded.toml", table + _OWN_LIMITS + _OWN_ACCESS), "--grant-scopes", "ann=call")
     one_port = (s.CLI, "bridge", *s.ONE_PORT)
-    stored = (*one_port, "--store", "memory", "--api-keys", saved("keys", f"ann:{_KEY}"))
-    grpcio = (s.CLI, "bridge", *ANY_PORTS)
+    stored = (*one_port, "--store", "memory", "--api-keys", keys, "--grant-scopes", "ann=call")
     return {
-        "bridge --http2": ((*one_port, *plain), (*one_port, *limited)),
-        "bridge --http2, memory, keys": ((*stored, *plain), (*stored, *guarded)),
-        "bridge": ((*grpcio, *plain), (*grpcio, *limited)),
-        "serve --http2, memory": (ours("memory", s.ONE_PORT), ours("memory", s.ONE_PORT)),
+        "bridge --http2": (one_port, table, table + _OWN_LIMITS),
+        "bridge --http2, memory, keys": (stored, table, table + _OWN_LIMITS + _OWN_ACCESS),
+        "bridge": ((s.CLI, "bridge", *ANY_PORTS), table, table + _OWN_LIMITS),
+        "serve --http2, memory": (ours("memory", s.ONE_PORT), "", ""),
     }
+
+
+async def _compare(command: Command, plain: str, limited: str, folder: Path, plan: Plan) -> list[list[Sample]]:
+    file = folder / "a2a.toml"
+    file.write_text(plain)
+    log = folder / "audit.jsonl"
+    texts = (plain, f'audit_log = "{log}"\n{limited}')
+    async with started((*command, "--config", file)) as (server,):
+        server.metadata["x-api-key"] = _KEY
+        load = await echo(server, tenant=_AGENT)
+        loads = {text: _Configured(**vars(load), file=file, text=text) for text in texts}
+        samples = await interleave(loads, plan)
+    expect(b'"event":"turn"' in log.read_bytes(), "the audit log was not written")
+    log.unlink()
+    return list(samples.values())
 
 
 async def audit(plan: Plan) -> Figures:
@@ -59,17 +81,11 @@ async def audit(plan: Plan) -> Figures:
         plan = replace(plan, rounds=plan.rounds * _MORE_ROUNDS, seconds=plan.seconds / 2)
     rows: list[Row] = []
     shares = []
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "audit.jsonl")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
         async with started(ours("memory", ("--grpc", "off", "--http", "127.0.0.1:0"))) as (agent,):
-            for name, (plain, limited) in _pairs(Path(folder), agent.url).items():
-                async with started(plain, (*limited, "--audit-log", log)) as servers:
-                    for server in servers:
-                        server.metadata["x-api-key"] = _KEY
-                    loads = [await echo(server, tenant=_AGENT) for server in servers]
-                    without, audited = (await interleave(dict(enumerate(loads)), plan)).values()
-                expect(b'"event":"turn"' in log.read_bytes(), "the audit log was not written")
-                log.unlink()
+            for label, (command, plain, limited) in _servers(folder, agent.url).items():
+                without, audited = await _compare(command, plain, limited, folder, plan)
                 shares.append(ratio(audited, without))
-                rows.append((name, cpu(without) * 1e6, cpu(audited) * 1e6, shares[-1]))
+                rows.append((label, cpu(without) * 1e6, cpu(audited) * 1e6, shares[-1]))
     return Figures(("Server", "Without, µs", "With, µs", "Ratio"), rows, {Target.AUDIT: max(shares)})
