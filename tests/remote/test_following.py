@@ -87,9 +87,10 @@ class Unreliable:
         await response.prepare(request)
         start = max(self.done - step["lag"], 0)
         end = min(start + step["events"], len(self.work) + 1)
-        for result in [{"task": self.snapshot(start, step["joined"])}, *map(self.event, range(start, end))]:
+        shown = start + step.get("ahead", 0)
+        for result in [{"task": self.snapshot(shown, step["joined"])}, *map(self.event, range(start, end))]:
             await response.write(f"data: {json.dumps({'result': result})}\n\n".encode())
-        self.done = max(self.done, end) + step["missed"]
+        self.done = max(self.done, end, shown) + step["missed"]
         if step["end"] == "half an event":
             await response.write(b'data: {"result": {"artif')
         elif step["end"] == "error":
@@ -123,6 +124,35 @@ async def test_each_chunk_arrives_once_and_there_is_one_ending(follower, work, e
                 told[artifact.artifact_id] += "".join(part.text for part in artifact.parts)
     assert told == {name: "".join(text for other, text in work if other == name) for name, _ in work}
     assert (t.TaskState.Name(state(events[-1])), unreliable.sends) == (f"TASK_STATE_{ending}", 1)
+
+
+def connection(events, ahead=0):
+    return {"lag": 0, "ahead": ahead, "events": events, "missed": 0, "end": "closes", "joined": False}
+
+
+async def told_by(unreliable, follower):
+    async with scripted("1.0") as agent:
+        agent.answer_with = unreliable.handle
+        async with following(agent.url, follower) as remote:
+            events = await remote.stream("go")
+    check_stream(events)
+    return "".join(texts(*events))
+
+
+@pytest.mark.parametrize("follower", FOLLOWERS)
+@pytest.mark.parametrize("text", ["abcdefgh", "aaaaabab"])
+@pytest.mark.parametrize(("before", "ahead"), [(0, 1), (2, 1), (2, 4)])
+async def test_chunks_that_a_subscriptions_first_task_has_already_are_not_told_again(follower, text, before, ahead):
+    script = [connection(before), connection(ahead + 1, ahead)]
+    unreliable = Unreliable([("one", letter) for letter in text], "COMPLETED", script, typed=True)
+    assert await told_by(unreliable, follower) == text
+
+
+async def test_an_agent_that_says_the_same_over_and_over_is_believed_at_the_fourth_subscription():
+    script = [connection(1)] * 4 + [connection(99), connection(0)]
+    unreliable = Unreliable([("one", ".")] * 20, "COMPLETED", script, typed=True)
+    assert await told_by(unreliable, "client") == "." * 20
+    assert unreliable.script == [connection(0)]
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,28 @@
 
 from a2a_grpc import types as t
 from a2a_grpc.task.states import FINISHED
-from a2a_grpc_bridge.remote.following.catching_up import lagging, overlap
-from a2a_grpc_bridge.remote.following.ledger import Ledger, Position
+from a2a_grpc_bridge.remote.following.catching_up import START, lagging, overlap
+from a2a_grpc_bridge.remote.following.ledger import Ledger, Position, content_of
+
+# By how many chunks a snapshot is taken to be ahead of its stream, at most.
+_LAST_PARTS = 4
+# After so many in a row, the agent is taken to say the same thing over and over.
+_MOST_DOUBTS = 3
 
 
 class Diverged(Exception):
     """A subscription does not go on from the snapshot that it began with, so only reads can be believed."""
+
+
+class MayRepeat(Exception):
+    """A subscription's first chunk looks like the end of its snapshot. Only another snapshot can tell if it is new.
+
+    An agent that stores a chunk before it hands it to subscribers gives it twice to one who comes in between.
+    """
+
+
+def _fingerprint(part: t.Part) -> Position:
+    return START.after(content_of(part))
 
 
 class Chunks:
@@ -15,6 +31,9 @@ class Chunks:
         self.are_doubtful = False
         """They seem to have come out of order or twice, so the stored task should be read before the ending."""
         self._behind: dict[str, Position] = {}
+        self._endings: dict[str, set[Position]] = {}
+        """The last parts of each artifact in a subscription's snapshot, until its first chunk has come."""
+        self._doubts = 0
         self._unopened: set[str] = set()
         """Artifacts that were appended to before they began."""
         self._closed: set[str] = set()
@@ -25,6 +44,14 @@ class Chunks:
         """Says that the chunks to come go on from this snapshot, which may be behind what has been told."""
         self._behind = lagging(ledger, task)
 
+    def watch_for_repeats(self, task: t.Task) -> None:
+        """Says that this snapshot may also be ahead of the chunks to come."""
+        self._endings = {
+            artifact.artifact_id: set(map(_fingerprint, artifact.parts[-_LAST_PARTS:]))
+            for artifact in task.artifacts
+            if artifact.artifact_id not in self._behind
+        }
+
     def fit(self, ledger: Ledger, update: t.TaskArtifactUpdateEvent, trusted: bool) -> bool:
         """Changes a chunk in place. Returns whether any of it is news."""
         artifact = update.artifact
@@ -33,11 +60,24 @@ class Chunks:
         id = artifact.artifact_id
         if not artifact.parts:
             artifact.parts.add(text="")
+        if self._endings:
+            self._check_is_new(artifact)
         if not trusted:
             self._watch(update, id, is_new=id not in ledger.trails)
         if id not in ledger.trails:
             update.append = False
         return id not in self._behind or self._trim(ledger, update)
+
+    def _check_is_new(self, artifact: t.Artifact) -> None:
+        last = _fingerprint(artifact.parts[-1])
+        if not last.size:
+            return
+        known = self._endings.get(artifact.artifact_id, ())
+        self._endings = {}
+        if last in known and self._doubts < _MOST_DOUBTS:
+            self._doubts += 1
+            raise MayRepeat
+        self._doubts = 0
 
     def _watch(self, update: t.TaskArtifactUpdateEvent, id: str, is_new: bool) -> None:
         if is_new and update.append:

@@ -12,7 +12,7 @@ from a2a_grpc import types as t
 from a2a_grpc.budget import SMALL
 from a2a_grpc.service import Stream
 from a2a_grpc.task.states import STOPPED, WAITING
-from a2a_grpc_bridge.remote.following.chunks import Diverged
+from a2a_grpc_bridge.remote.following.chunks import Diverged, MayRepeat
 from a2a_grpc_bridge.remote.following.clock import Clock
 from a2a_grpc_bridge.remote.following.inbox import Inbox
 from a2a_grpc_bridge.remote.following.moves import ENDS, MOVES, Phase, Signal
@@ -181,6 +181,9 @@ class Follower:
             self._rejoins = False
             self._leave_stream()
             return Signal.CLOSED
+        except MayRepeat:
+            self._leave_stream()
+            return Signal.CLOSED
         signal = self._standing()
         if signal is Signal.STOPPED or not inbox.closed:
             return signal
@@ -272,6 +275,8 @@ class Follower:
         inbox.items.popleft()
         signal = self._take_reading(first.task)
         self.narrator.chunks.follow_on_from(self.narrator.ledger, first.task)
+        if self._remote.habits.reads:  # Otherwise an ending that came between two subscriptions would be lost.
+            self.narrator.chunks.watch_for_repeats(first.task)
         return signal
 
     async def _get(self) -> t.Task:
