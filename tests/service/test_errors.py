@@ -27,14 +27,10 @@ def fail_with(monkeypatch):
     """Makes every engine in this process answer sends with an error."""
 
     def arrange(make):
-        async def unary(*_):
+        async def prepare(*_):
             raise make()
 
-        async def stream(*_):
-            yield await unary()
-
-        monkeypatch.setattr("a2a_grpc.engine.engine.Engine.send_message", unary)
-        monkeypatch.setattr("a2a_grpc.engine.engine.Engine.send_streaming_message", stream)
+        monkeypatch.setattr("a2a_grpc.engine.intake.Intake.prepare", prepare)
 
     return arrange
 
