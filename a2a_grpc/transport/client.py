@@ -131,6 +131,7 @@ class GrpcClient(Dispatcher):
         self.version = version
         self._schema = _SCHEMAS[version](files or FileForm("base64"), max_message_size)
         self._forecast = _Forecast()
+        self._streams: set[Any] = set()
         options = [
             ("grpc.max_receive_message_length", max_message_size),
             # Past 8 KB by default, an agent's long error would be replaced by one about its size.
@@ -183,6 +184,7 @@ class GrpcClient(Dispatcher):
         passage = passage_of(call)
         await self._forecast.make_room(operation, passage)
         rpc = self._start(operation, request, call)
+        self._streams.add(rpc)
         skipped = False
         understood = False
         try:
@@ -206,11 +208,14 @@ class GrpcClient(Dispatcher):
         except grpc.aio.AioRpcError as failure:
             raise from_status(failure) from None
         finally:
+            self._streams.remove(rpc)
             rpc.cancel()
         if skipped and not understood:
             raise InvalidAgentResponseError("the agent sent nothing that is a task, a message or an update")
 
     async def close(self) -> None:
+        for rpc in self._streams:
+            rpc.cancel()  # Older versions of grpcio close a channel and leave its streams waiting.
         await self._channel.close()
 
 

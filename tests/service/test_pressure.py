@@ -105,8 +105,11 @@ async def test_stalled_readers_who_leave_give_back_their_bytes_and_log_nothing(c
     async with budgeted() as server, client(server) as calls:
         task = await with_artifact(calls, f"make:{MIB} sleep:100")
         async with channel(server) as connection:
-            for call in [stall(connection, task.id) for _ in range(10)]:
+            stalled = [stall(connection, task.id) for _ in range(10)]
+            for call in stalled:
                 await call.initial_metadata()
+            for call in stalled:
+                call.cancel()
         await calls.cancel(task.id)
         await eventually(lambda: server.budget.held == 0)
     assert "Traceback" not in caplog.text
