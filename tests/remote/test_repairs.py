@@ -237,6 +237,31 @@ async def test_a_task_that_the_agent_drops_when_it_is_canceled_stays_canceled(re
             await calls.get("t1")
 
 
+async def test_a_watcher_who_misses_a_dropped_task_before_its_cancel_is_confirmed_is_told_of_the_cancel():
+    def cancel(params):
+        del agent.tasks["t1"]
+        agent.methods["tasks/get"] = get_the_first_slowly
+        return old_task("working")
+
+    async def get_the_first_slowly(params):
+        readers.append(params)
+        if len(readers) == 1:
+            await eventually(lambda: len(readers) > 1)
+            await asyncio.sleep(0.05)
+        return get(params)
+
+    readers = []
+    async with bridged("0.3") as (agent, calls):
+        get = agent.methods["tasks/get"]
+        agent.tasks["t1"] = old_task("working")
+        agent.methods["tasks/cancel"] = cancel
+        watching = calls.subscribe("t1")
+        await anext(watching)
+        await eventually(lambda: len(agent.calls("tasks/get")) > 5)  # By now its reads are far apart.
+        assert state(await calls.cancel("t1")) == t.TASK_STATE_CANCELED
+        assert state((await collect(watching))[-1]) == t.TASK_STATE_CANCELED
+
+
 async def test_an_empty_reply_from_an_agent_that_streams_is_an_error_and_its_stream_is_used_next():
     def message(*texts):
         return {"kind": "message", "role": "agent", "messageId": "m", "parts": [{"text": text} for text in texts]}

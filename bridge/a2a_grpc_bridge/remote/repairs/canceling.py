@@ -28,13 +28,14 @@ async def cancel(errand: Errand, request: t.CancelTaskRequest, *, check_first: b
     answer = await errand.line.unary(s.CANCEL, request, errand.call) if errand.habits.trusted else None
     letting_go = asyncio.get_running_loop().call_later(_LET_GO_SECONDS, _let_go, errand, task_id)
     try:
-        async with asyncio.timeout(CANCEL_SECONDS):
-            task = await _confirm(errand, answer or await _ask(errand, request, check_first))
+        with errand.canceling(task_id):
+            async with asyncio.timeout(CANCEL_SECONDS):
+                task = await _confirm(errand, answer or await _ask(errand, request, check_first))
+            _announce(errand, task)
     except TimeoutError:
         raise _refusal(task_id, f"the agent had not canceled the task after {CANCEL_SECONDS:g} s") from None
     finally:
         letting_go.cancel()
-    _announce(errand, task)
     if task.status.state != t.TASK_STATE_CANCELED:
         check_cancelable(task_id, task.status.state)
     return task
@@ -50,17 +51,14 @@ async def _ask(errand: Errand, request: t.CancelTaskRequest, check_first: bool) 
     if check_first and errand.habits.reads:
         with suppress(e.MethodNotFoundError):
             check_cancelable(request.id, (await errand.current(request.id)).status.state)
-    with errand.canceling(request.id):
-        try:
-            task: t.Task = await errand.line.unary(s.CANCEL, request, errand.call)
-        except e.TaskNotFoundError:
-            if not errand.habits.reads:
-                raise
-            raise _refusal(request.id, "this agent cannot cancel a task while it runs") from None
-        task.id = task.id or request.id
-        if task.status.state in FINISHED:
-            _announce(errand, mend_task(task))
-        return task
+    try:
+        task: t.Task = await errand.line.unary(s.CANCEL, request, errand.call)
+    except e.TaskNotFoundError:
+        if not errand.habits.reads:
+            raise
+        raise _refusal(request.id, "this agent cannot cancel a task while it runs") from None
+    task.id = task.id or request.id
+    return task
 
 
 async def _confirm(errand: Errand, task: t.Task) -> t.Task:

@@ -69,6 +69,7 @@ class Errand:
         self.tenant = tenant
         self.call = call
         self.own_flight: asyncio.Task[None] | None = None
+        self._own_cancel: asyncio.Event | None = None
 
     @property
     def habits(self) -> Habits:
@@ -124,7 +125,8 @@ class Errand:
         except e.TaskNotFoundError:
             if flight := self.flight(task_id):
                 return flight.task()
-            if cancel := self.shared.cancels.get(key):
+            cancel = self.shared.cancels.get(key)
+            if cancel and cancel is not self._own_cancel:
                 await cancel.wait()
             if forgotten := self.shared.recall.forgotten_task(key):
                 return forgotten
@@ -161,9 +163,10 @@ class Errand:
 
     @contextmanager
     def canceling(self, task_id: str) -> Iterator[None]:
-        """Meanwhile a read that finds no task waits, since the agent may drop it before it answers the cancel."""
+        """Meanwhile others' reads that find no task wait, as the agent may drop it before a cancel is sure."""
         key = self.key(task_id)
         answered = asyncio.Event()
+        self._own_cancel = answered
         self.shared.cancels[key] = answered
         try:
             yield
