@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -50,6 +52,7 @@ def _root(
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # We report gRPC's failures ourselves, in one line.
+    atexit.register(gc.freeze)  # Or a quarter of a short command's time goes to collecting what it has imported.
     try:
         sys.exit(app(prog_name="a2a-grpc", standalone_mode=False))
     except (SetupError, A2AError) as error:
