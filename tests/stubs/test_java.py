@@ -122,7 +122,7 @@ def test_a_project_moves_to_03_in_its_own_package_and_leaves_no_stale_class(tmp_
     (folder / "Mine.java").write_text("package com.acme.a2a; class Mine {}")
     assert (folder / "ListTasksRequest.java").exists()
 
-    commands = stubs("java", tmp_path, "--package", "com.acme.a2a", "--protocol", "0.3")
+    commands = stubs("java", tmp_path, "--package", "com.acme.a2a", "--protocol", "0.3", **QUICK)
     assert not (folder / "ListTasksRequest.java").exists()
     assert (folder / "Mine.java").exists()
     check_example(follow(commands, tmp_path, demo_server.grpc, **QUICK))
