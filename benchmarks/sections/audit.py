@@ -1,12 +1,13 @@
 """What the audit log and an agent's own limits add to a call."""
 
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from benchmarks import servers as s
 from benchmarks.calls import expect
-from benchmarks.load import Load, Plan, Sample, cpu, echo, interleave, ratio
+from benchmarks.load import Plan, Sample, cpu, echo, ratio
 from benchmarks.report import Figures, Row
 from benchmarks.servers import Command, ours, started
 from benchmarks.targets import Target
@@ -27,22 +28,10 @@ require_scopes = ["call"]
 caller_header = "X-Caller"
 """
 _KEY = "the-key-of-the-benchmark"
-# A few percent must show through the noise, so there are more rounds, and shorter ones.
+# A few percent must show through the noise, so there are more rounds.
 _MORE_ROUNDS = 8
-
-
-@dataclass
-class _Configured(Load):
-    """Reloads its server before each turn. Two processes of one program can differ by more than is measured here."""
-
-    file: Path
-    text: str
-
-    async def run(self, calls: int) -> Sample:
-        self.file.write_text(self.text)
-        self.server.reload()
-        await super().run(self.at_once)  # A changed agent is found anew.
-        return await super().run(calls)
+# The same on both sides, so that what a turn costs to begin weighs the same.
+_CALLS_IN_A_TURN = 512
 
 
 def _servers(folder: Path, upstream: str) -> dict[str, tuple[Command, str, str]]:
@@ -61,15 +50,21 @@ def _servers(folder: Path, upstream: str) -> dict[str, tuple[Command, str, str]]
 
 
 async def _compare(command: Command, plain: str, limited: str, folder: Path, plan: Plan) -> list[list[Sample]]:
+    """One process is reloaded before each turn, since two of one program differ by more than is measured here."""
     file = folder / "a2a.toml"
     file.write_text(plain)
     log = folder / "audit.jsonl"
-    texts = (plain, f'audit_log = "{log}"\n{limited}')
+    samples: dict[str, list[Sample]] = {plain: [], f'audit_log = "{log}"\n{limited}': []}
+    calls = plan.count(_CALLS_IN_A_TURN)
     async with started((*command, "--config", file)) as (server,):
         server.metadata["x-api-key"] = _KEY
         load = await echo(server, tenant=_AGENT)
-        loads = {text: _Configured(**vars(load), file=file, text=text) for text in texts}
-        samples = await interleave(loads, plan)
+        # Always in this order, so that every turn follows a change.
+        for _, text in product(range(plan.rounds), samples):
+            file.write_text(text)
+            server.reload()
+            await load.run(max(calls // 4, 1))  # A changed agent is found, and connected to, anew.
+            samples[text].append(await load.run(calls))
     expect(b'"event":"turn"' in log.read_bytes(), "the audit log was not written")
     log.unlink()
     return list(samples.values())
@@ -78,7 +73,7 @@ async def _compare(command: Command, plain: str, limited: str, folder: Path, pla
 async def audit(plan: Plan) -> Figures:
     """CPU for a SendMessage, without and with the audit log and an agent's own limits"""
     if plan.rounds > 1:
-        plan = replace(plan, rounds=plan.rounds * _MORE_ROUNDS, seconds=plan.seconds / 2)
+        plan = replace(plan, rounds=plan.rounds * _MORE_ROUNDS)
     rows: list[Row] = []
     shares = []
     with tempfile.TemporaryDirectory() as name:
