@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import time
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -56,17 +55,14 @@ def _rounded(seconds: float) -> float:
     return int(seconds * 1e6) / 1e6
 
 
-def _encode(lines: list[Line]) -> bytes:
+def _encode(line: Line) -> bytes:
     """As ASCII, so that no character in a name acts on a terminal, or ends the line for some reader."""
-    with suppress(orjson.JSONEncodeError):  # Half of a surrogate pair, which a token's subject can hold.
-        encoded = list(map(orjson.dumps, lines))
-        data = b"\n".join(encoded)
-        if data.isascii() and max(map(len, encoded)) <= _SHORT_LINE:
-            return data + b"\n"
-    return b"".join(map(_cut_and_escaped, lines))
-
-
-def _cut_and_escaped(line: Line) -> bytes:
+    try:
+        data = orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE)
+        if data.isascii() and len(data) <= _SHORT_LINE:
+            return data
+    except orjson.JSONEncodeError:
+        pass  # Half of a surrogate pair, which a token's subject can hold.
     cut = {key: value[:MAX_TEXT] if isinstance(value, str) else value for key, value in line.items()}
     return json.dumps(cut, separators=(",", ":")).encode() + b"\n"
 
@@ -97,7 +93,7 @@ class Audit:
         """Lines that found no room, since the start."""
         self._unreported = 0
         self._fresh: list[Line] = []
-        """Those of this round of the event loop. They are encoded together, which costs half as much."""
+        """Those of this round of the event loop. They share one hand-over to the thread."""
         self._appender: Appender | None = None
 
     @property
@@ -176,7 +172,7 @@ class Audit:
         self._fresh = []
         if self._unreported and appender.append(self._gap()):
             self._unreported = 0
-        if appender.append(_encode(lines)):
+        if appender.append(b"".join(map(_encode, lines))):
             return
         if not self._unreported:
             logger.error("the audit log is too far behind, so its new lines are lost")
@@ -187,4 +183,4 @@ class Audit:
         """The log itself says where lines are missing."""
         line = _line("gap", Call(transport=""), "", "DATA_LOSS", "", 0)
         line["count"] = self._unreported
-        return _encode([line])
+        return _encode(line)
