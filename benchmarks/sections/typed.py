@@ -39,7 +39,7 @@ def _card() -> t.AgentCard:
 
 
 async def _typed_echo(server: Server) -> Load:
-    reflected = Reflected(server.channel, {})
+    reflected = Reflected(server.grpc, server.channel, {})
     (service,) = await reflected.services()
     method = f"{service}/Echo"
     request_class, reply_class = await reflected.method(method)

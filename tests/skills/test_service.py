@@ -20,6 +20,7 @@ from a2a_grpc.skills.extensions import Question, question_in, question_part
 from a2a_grpc.values import data_of
 from tests.support.calls import client, running
 from tests.support.one_port import one_port
+from tests.support.processes import need
 from tests.support.typed import agent_with, card_of, failure, output_type, record, reflected
 
 BOOK = "travel.v1.Travel/Book"
@@ -156,7 +157,7 @@ async def test_a_broken_stream_goes_on_from_its_cursor_with_each_chunk_once(call
 @pytest.mark.parametrize("method", [BOOK, STREAM])
 async def test_a_task_that_fails_is_a_status_with_its_id_and_state(caller, method):
     for city, state, said in (("fail", "FAILED", "No seats. éé"), ("reject", "REJECTED", "Not there.")):
-        failed = await failure(caller.stream(method, {"city": city}))
+        failed = await caller.failed_stream(method, {"city": city})
         assert (failed.code, failed.reason) == ("ABORTED", "TASK_FAILED")
         assert failed.metadata["state"] == f"TASK_STATE_{state}"
         assert failed.metadata["taskId"] == failed.headers["a2a-task-id"]
@@ -308,7 +309,7 @@ async def test_a_small_request_cannot_grow_without_bound_by_its_properties_names
 @pytest.mark.slow
 async def test_grpcurl_calls_it_and_shows_its_descriptions(served):
     async def grpcurl(*arguments):
-        process = await asyncio.create_subprocess_exec("grpcurl", "-plaintext", *arguments, stdout=-1, stderr=-2)
+        process = await asyncio.create_subprocess_exec(need("grpcurl"), "-plaintext", *arguments, stdout=-1, stderr=-2)
         return (await process.communicate())[0].decode()
 
     assert json.loads(await grpcurl("-d", '{"city": "Oslo", "seats": 2}', served.grpc, BOOK)) == {"code": "Oslo"}

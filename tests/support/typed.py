@@ -1,5 +1,6 @@
 """Cards with typed skills, and a caller of their services that knows only what reflection tells it."""
 
+import asyncio
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -80,7 +81,8 @@ def metadata(headers):
 class Reflected:
     """Keywords of its calls are metadata, with `_` for `-`."""
 
-    def __init__(self, channel, headers):
+    def __init__(self, address, channel, headers):
+        self._address = address
         self._channel = channel
         self._headers = headers
         self._pool = descriptor_pool.DescriptorPool()
@@ -124,6 +126,18 @@ class Reflected:
         self.headers = dict(iter(await call.initial_metadata()))
         return replies
 
+    async def failed_stream(self, name, value):
+        """With the blocking client, as grpc.aio drops a stream's headers if it handles the status first."""
+        taken, _ = await self.method(name)
+        data = json_format.ParseDict(value, taken()).SerializeToString()
+
+        def read():
+            with grpc.insecure_channel(self._address) as channel, pytest.raises(grpc.RpcError) as caught:
+                list(channel.unary_stream(f"/{name}")(data, metadata=metadata(self._headers)))
+            return Failure(caught.value)
+
+        return await asyncio.to_thread(read)
+
     async def call(self, name, value=None, **headers):
         taken, given = await self.method(name)
         method = self._channel.unary_unary(f"/{name}", taken.SerializeToString, given.FromString)
@@ -139,4 +153,4 @@ class Reflected:
 @asynccontextmanager
 async def reflected(server, **headers):
     async with grpc.aio.insecure_channel(server.grpc) as channel:
-        yield Reflected(channel, headers)
+        yield Reflected(server.grpc, channel, headers)
